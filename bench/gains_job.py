@@ -17,7 +17,7 @@ from typing import Any
 
 import snugalloc
 
-sys.path.append(str(Path(__file__).resolve().parent.parent / "tests/python/programs"))
+sys.path.append(str(Path(__file__).resolve().parent.parent / "tests/programs"))
 torch: Any = import_module("torch")
 models: Any = import_module("models")
 SIMULATED = import_module("gauges").SIMULATED

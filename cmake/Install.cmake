@@ -2,7 +2,7 @@ if(SKBUILD)
   install(TARGETS snug snugguard snug-replay snug-report LIBRARY DESTINATION snugalloc RUNTIME DESTINATION snugalloc)
   install(FILES $<TARGET_FILE:simgpu> DESTINATION snugalloc/simulator)
   file(GLOB pytorch_class integrations/pytorch/class/*)
-  install(FILES ${pytorch_class} include/snug.h allocator/framework.h integrations/pytorch/prepare.h
+  install(FILES ${pytorch_class} include/snug.h include/snug_framework.h integrations/pytorch/prepare.h
           DESTINATION snugalloc/pytorch_class)
   return()
 endif()

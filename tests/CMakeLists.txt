@@ -1,10 +1,11 @@
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
-add_library(test_support OBJECT core/support.c)
+add_library(test_support OBJECT support/support.c)
+target_include_directories(test_support PUBLIC support)
 target_link_libraries(test_support PUBLIC snug_core simgpu PkgConfig::CMOCKA)
 
-file(GLOB units CONFIGURE_DEPENDS core/test_*.c)
+file(GLOB units CONFIGURE_DEPENDS allocator/*/test_*.c simulator/test_*.c tools/test_*.c)
 foreach(source ${units})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
@@ -12,7 +13,7 @@ foreach(source ${units})
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
-add_executable(stress stress.c)
+add_executable(stress allocator/stress.c)
 target_link_libraries(stress PRIVATE snug simgpu Threads::Threads ${CMAKE_DL_LIBS})
 
 function(add_stress name seed)
@@ -36,8 +37,8 @@ if(NOT SNUG_SANITIZE) # a sanitizer brings its own malloc
 endif()
 
 # It must not link to the simulator, which the shim has to be loaded before.
-add_executable(test_shim shim/test_shim.c)
-target_include_directories(test_shim PRIVATE ../allocator ../bench/simulator ../integrations/tensorflow)
+add_executable(test_shim integrations/shim/test_shim.c)
+target_include_directories(test_shim PRIVATE ../allocator ../simulator ../integrations/shim)
 target_link_libraries(test_shim PRIVATE snug cuda_header PkgConfig::CMOCKA ${CMAKE_DL_LIBS})
 add_dependencies(test_shim snugshim)
 foreach(virtual_memory 1 0)

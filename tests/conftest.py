@@ -63,12 +63,45 @@ def on_gpu(request):
 
 @pytest.fixture
 def scenario(on_gpu):
-    """Runs `module.function` of tests/python/programs in a fresh process, on a route."""
+    """Runs `module.function` of tests/programs in a fresh process, on a route."""
 
     def run(name, route, ranks=0, python=sys.executable, **keywords):
         launcher = ["snug", "run"] if route == "run" else []
         torchrun = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={ranks}"]
-        program = [*(torchrun if ranks else []), ROOT / "tests/python/programs", name, route]
+        program = [*(torchrun if ranks else []), ROOT / "tests/programs", name, route]
         return on_gpu(*launcher, python, *program, **keywords)
+
+    return run
+
+
+def _python_of(environment):
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    python = cache / "snug" / environment / "bin/python"
+    assert python.exists(), f"{python} is missing; tests/run installs it"
+    return python
+
+
+@pytest.fixture
+def newest_python():
+    """The Python that has the newest PyTorch."""
+    return _python_of("torch-newest")
+
+
+@pytest.fixture
+def xla_python(request):
+    """The Python that has TensorFlow, JAX and CuPy."""
+    if request.config.getoption("--real-gpu") and "REHEARSAL" not in os.environ:
+        return sys.executable
+    return _python_of("tensorflow-jax")
+
+
+@pytest.fixture
+def under_snug(on_gpu, xla_python):
+    """Runs `module.function` of programs under `snug run`."""
+
+    def run(name, *arguments, size="2GiB", **keywords):
+        snug = [sys.executable, "-m", "snugalloc", "run"]
+        command = [xla_python, ROOT / "tests/programs/call.py", name, *map(repr, arguments)]
+        return on_gpu(*snug, *command, size=size, **keywords)
 
     return run

@@ -1,5 +1,5 @@
 /* The timed loops of bench/microbenchmarks.py, over any library with snug's calls. */
-#include "common.h"
+#include "base/common.h"
 #include "snug.h"
 
 #include <cuda.h>

@@ -1,6 +1,6 @@
 /* A jemalloc arena whose extent hooks reserve device addresses and back them by the granule. It
  * keeps freed memory until the device is full, and then purges and tries again. */
-#include "common.h"
+#include "base/common.h"
 #include "peer.h"
 
 #include <jemalloc/jemalloc.h>

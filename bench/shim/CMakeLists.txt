@@ -1,5 +1,5 @@
 add_executable(shim-cost main.c)
-target_include_directories(shim-cost PRIVATE ${PROJECT_SOURCE_DIR}/allocator ${PROJECT_SOURCE_DIR}/integrations/tensorflow)
+target_include_directories(shim-cost PRIVATE ${PROJECT_SOURCE_DIR}/allocator ${PROJECT_SOURCE_DIR}/integrations/shim)
 target_compile_definitions(shim-cost PRIVATE SHIM_PATH="$<TARGET_FILE:snugshim>")
 target_link_libraries(shim-cost PRIVATE snug cuda_header Threads::Threads ${CMAKE_DL_LIBS})
 add_dependencies(shim-cost snugshim)

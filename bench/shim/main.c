@@ -1,6 +1,6 @@
 /* What the driver shim adds to a call: warm allocations and frees through it, and straight to snug.
  * It runs on whichever driver is found, simulated or real. */
-#include "common.h"
+#include "base/common.h"
 #include "shim.h"
 
 #include <cuda.h>

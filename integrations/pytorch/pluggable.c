@@ -1,6 +1,6 @@
 /* The entry points for CUDAPluggableAllocator, and the hooks that make that route safe. */
-#include "devices.h"
 #include "prepare.h"
+#include "process/devices.h"
 #include "torch_abi.h"
 
 #include <stdio.h>

@@ -1,6 +1,6 @@
 #include "prepare.h"
 
-#include "devices.h"
+#include "process/devices.h"
 
 static lock preparing;
 static uint64_t prepared;

@@ -2,7 +2,7 @@
 #ifndef SNUG_TORCH_PREPARE_H
 #define SNUG_TORCH_PREPARE_H
 
-#include "framework.h"
+#include "snug_framework.h"
 
 #ifdef __cplusplus
 extern "C" {

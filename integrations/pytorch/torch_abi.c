@@ -1,6 +1,6 @@
 #include "torch_abi.h"
 
-#include "common.h"
+#include "base/common.h"
 
 #include <dlfcn.h>
 #include <pthread.h>

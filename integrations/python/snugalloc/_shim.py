@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from snugalloc import _FOLDER, _library
 
-# As in allocator/framework.h.
+# As in include/snug_framework.h.
 TENSORFLOW, JAX, CUPY = 2, 3, 4
 
 _creating = threading.RLock()
@@ -21,7 +21,7 @@ _load_error = ""
 
 
 class Share(ctypes.Structure):
-    """One of a framework's allocators; see integrations/tensorflow/shim.h."""
+    """One of a framework's allocators; see integrations/shim/shim.h."""
 
     _fields_ = (
         ("framework", ctypes.c_int),

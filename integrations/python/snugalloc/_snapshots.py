@@ -1,4 +1,4 @@
-"""PyTorch's memory snapshots, turned into the records of allocator/trace_format.h."""
+"""PyTorch's memory snapshots, turned into the records of allocator/insight/trace_format.h."""
 
 from __future__ import annotations
 

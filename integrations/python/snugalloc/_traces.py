@@ -1,4 +1,4 @@
-"""Opens a trace of any kind and feeds it to one of the engines in bench/replay."""
+"""Opens a trace of any kind and feeds it to one of the engines in tools."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from snugalloc.run import TRACE_MAGIC
 CHUNK = 1 << 20
 _OPENERS: dict[str, Any] = {".xz": lzma.open, ".gz": gzip.open}
 _PICKLE_START = b"\x80"
-# allocator/trace_format.h
+# allocator/insight/trace_format.h
 _VERSION, _HEADER_BYTES, _RECORD_BYTES, _DEVICES = 1, 4096, 16, 64
 
 

@@ -28,7 +28,7 @@ def replay(
     environment: dict[str, str] | None = None,
     device: int | None = None,
 ) -> dict[str, Any]:
-    """Runs bench/replay/main.c, which lists the modes."""
+    """Runs tools/replay/main.c, which lists the modes."""
     command = [
         os.path.join(_FOLDER, "snug-replay"),
         library,

@@ -1,7 +1,7 @@
 // What every part of the allocator class needs. It compiles against PyTorch 2.8 and later.
 #pragma once
 
-#include "framework.h"
+#include "snug_framework.h"
 
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <torch/csrc/api/include/torch/version.h>

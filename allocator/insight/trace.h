@@ -1,0 +1,19 @@
+/* Records this process's blocks to a mapped file, which a crash or a kill leaves readable. Its lock
+ * is the innermost. A trace that cannot be written stops with a message; the program goes on. */
+#ifndef SNUG_TRACE_H
+#define SNUG_TRACE_H
+
+#include "base/messages.h"
+#include "insight/trace_format.h"
+
+#define TRACE_HALF_BYTES (128 * MIB)
+
+/* If `path` exists, records to `path`.PID instead. */
+snug_status trace_open(const char *path, uint64_t half_bytes);
+
+bool trace_is_open(void);
+void trace_device(int device, uint64_t size, uint64_t outside);
+void trace_event(record_kind kind, int device, unsigned stream, uint64_t address, uint64_t value);
+void trace_host_memory(void);
+
+#endif

@@ -1,0 +1,16 @@
+/* What the host and this process's cgroups can spare. */
+#ifndef SNUG_HOST_MEMORY_H
+#define SNUG_HOST_MEMORY_H
+
+#include "base/common.h"
+
+/* Prefixed to /proc and /sys; tests point it at a tree of their own. */
+extern const char *host_memory_root;
+
+/* The bytes that could be taken before the kernel's killer comes. `pinned` is what snug has taken
+ * already, which a cgroup may not have counted. */
+uint64_t host_memory_available(uint64_t pinned);
+
+uint64_t host_memory_resident(void);
+
+#endif

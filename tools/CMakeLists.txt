@@ -1,0 +1,11 @@
+file(GLOB reader_sources CONFIGURE_DEPENDS trace/*.c)
+add_library(trace_reader STATIC ${reader_sources} ${PROJECT_SOURCE_DIR}/allocator/base/amount.c)
+target_include_directories(trace_reader PUBLIC trace ${PROJECT_SOURCE_DIR}/allocator)
+
+foreach(tool replay report)
+  file(GLOB sources CONFIGURE_DEPENDS ${tool}/*.c)
+  add_executable(snug-${tool} ${sources})
+  target_include_directories(snug-${tool} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/simulator)
+  target_link_libraries(snug-${tool} PRIVATE trace_reader cuda_header Threads::Threads ${CMAKE_DL_LIBS})
+  set_target_properties(snug-${tool} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endforeach()
