@@ -7,6 +7,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 sim_config config;
 
@@ -37,7 +38,13 @@ static uint64_t setting(const char *name, uint64_t fallback, bool is_size) {
     exit(2);
 }
 
+static bool is_set_to(const char *name, const char *word) {
+    const char *text = getenv(name);
+    return text && !strcmp(text, word);
+}
+
 static void configure(void) {
+    bool host_backing_lies = is_set_to("SIMGPU_HOST_BACKING", "lies");
     config = (sim_config){
         .device_bytes = setting("SIMGPU_SIZE", 80 * GIB, true),
         .context_bytes = setting("SIMGPU_CONTEXT_SIZE", 0, true),
@@ -46,11 +53,18 @@ static void configure(void) {
         .deadlock_ms = setting("SIMGPU_DEADLOCK_MS", 30000, false),
         .device_count = (int)min_of(setting("SIMGPU_DEVICES", 1, false), SIMGPU_MAX_DEVICES),
         .driver_version = (int)setting("SIMGPU_DRIVER_VERSION", 13000, false),
-        .real_bytes = setting("SIMGPU_BYTES", 0, false),
+        .max_peers = (int)min_of(setting("SIMGPU_MAX_PEERS", 8, false), SIMGPU_MAX_DEVICES),
+        .bytes = (bytes_mode)min_of(setting("SIMGPU_BYTES", BYTES_COPIED, false), BYTES_COPIED),
+        .process_kind = is_set_to("SIMGPU_PROCESS", "graphics") ? SIMGPU_GRAPHICS
+                        : is_set_to("SIMGPU_PROCESS", "mps")    ? SIMGPU_MPS
+                                                                : SIMGPU_COMPUTE,
+        .integrated = setting("SIMGPU_INTEGRATED", 0, false),
+        .page_cache_bytes = setting("SIMGPU_PAGE_CACHE", 0, true),
+        .rdma_lies = setting("SIMGPU_RDMA_LIES", 0, false),
+        .host_backing_lies = host_backing_lies,
         .virtual_memory = setting("SIMGPU_VIRTUAL_MEMORY", 1, false),
-        .host_backing = setting("SIMGPU_HOST_BACKING", 1, false),
+        .host_backing = host_backing_lies || setting("SIMGPU_HOST_BACKING", 1, false),
         .peer_access = setting("SIMGPU_PEER_ACCESS", 1, false)};
-    for (int device = 0; device < SIMGPU_MAX_DEVICES; device++) contexts[device].device = device;
 }
 
 static void after_fork_in_child(void) { forked = initialised; }
@@ -138,7 +152,7 @@ uint64_t simgpu_violations(simgpu_violation kind) {
 
 void simgpu_read_ledger(int device, simgpu_ledger *ledger) {
     sim_lock();
-    *ledger = contexts[device].ledger;
+    *ledger = ledgers[device];
     ledger->calls = calls;
     sim_unlock();
 }
@@ -160,6 +174,8 @@ CUresult cuGetErrorName(CUresult error, const char **name) {
         NAMED(CUDA_ERROR_NOT_READY)
         NAMED(CUDA_ERROR_ILLEGAL_ADDRESS)
         NAMED(CUDA_ERROR_NOT_SUPPORTED)
+        NAMED(CUDA_ERROR_CONTEXT_IS_DESTROYED)
+        NAMED(CUDA_ERROR_TOO_MANY_PEERS)
         NAMED(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
         NAMED(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED)
         NAMED(CUDA_ERROR_STREAM_CAPTURE_ISOLATION)

@@ -43,7 +43,7 @@ CUresult capture_check_unsafe(const char *call) {
 
 CUresult capture_check_none(CUcontext context, const char *call) {
     for (int i = 0; i < queue_count; i++)
-        if (queues[i]->capture && queues[i]->context == context)
+        if (queues[i]->capture && context_covers(context, queues[i]->context))
             return capture_ruin(queues[i]->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, call);
     return CUDA_SUCCESS;
 }

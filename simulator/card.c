@@ -11,7 +11,7 @@
 
 enum { SLOTS = 256, CARD_LOCK = SLOTS };
 
-static struct { uint64_t pid, bytes[SIMGPU_MAX_DEVICES]; } * slots;
+static struct { uint64_t pid, kind, bytes[SIMGPU_MAX_DEVICES]; } * slots;
 static int file = -1, own_slot;
 
 static bool lock_byte(int command, short type, int byte) {
@@ -31,6 +31,7 @@ void card_join(const char *path) {
     while (!lock_byte(F_SETLK, F_WRLCK, own_slot))
         if (++own_slot == SLOTS) abort();
     slots[own_slot].pid = (uint64_t)getpid();
+    slots[own_slot].kind = config.process_kind;
     for (int device = 0; device < SIMGPU_MAX_DEVICES; device++) slots[own_slot].bytes[device] = 0;
 }
 
@@ -42,6 +43,10 @@ int simgpu_process(int device, int slot, uint64_t *pid, uint64_t *bytes) {
     *pid = slots[slot].pid;
     *bytes = slots[slot].bytes[device];
     return true;
+}
+
+simgpu_process_kind simgpu_kind_of_process(int slot) {
+    return (simgpu_process_kind)slots[slot].kind;
 }
 
 uint64_t card_others(int device) {

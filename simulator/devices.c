@@ -1,19 +1,20 @@
-/* Devices, which look like an A100, and their primary contexts. */
+/* Devices, which look like an A100, and the connections between them. */
 #include "sim.h"
 
 #include <stdio.h>
 
-enum { CONTEXT_DEPTH = 16, HOST_NUMA_VIRTUAL_MEMORY = 141 };
+enum { HOST_NUMA_VIRTUAL_MEMORY = 141 };
 
-struct CUctx_st contexts[SIMGPU_HOST + 1];
-static _Thread_local CUcontext stack[CONTEXT_DEPTH];
-static _Thread_local int depth;
+static uint32_t connected[SIMGPU_MAX_DEVICES]; /* bit d: to device d */
 
-#define DEMAND_DEVICE(device) CHECK(is_device(device) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE)
-
-CUresult current_context(CUcontext *context) {
-    *context = depth ? stack[depth - 1] : NULL;
-    return *context ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+CUresult devices_connect(int one, int other) {
+    if (one == other || connected[one] >> other & 1) return CUDA_SUCCESS;
+    if (__builtin_popcount(connected[one]) >= config.max_peers ||
+        __builtin_popcount(connected[other]) >= config.max_peers)
+        return CUDA_ERROR_TOO_MANY_PEERS;
+    connected[one] |= 1U << other;
+    connected[other] |= 1U << one;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceGetCount(int *count) {
@@ -80,10 +81,17 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     CALL;
     DEMAND_DEVICE(device);
     DEMAND(attribute > 0 && attribute < CU_DEVICE_ATTRIBUTE_MAX);
-    *value = attribute == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
-                 ? config.virtual_memory
-                 : fixed[attribute];
-    if ((int)attribute == HOST_NUMA_VIRTUAL_MEMORY) *value = config.host_backing;
+    switch ((int)attribute) {
+    case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
+        *value = config.virtual_memory;
+        break;
+    case CU_DEVICE_ATTRIBUTE_INTEGRATED: *value = config.integrated; break;
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
+        *value = config.rdma_lies;
+        break;
+    case HOST_NUMA_VIRTUAL_MEMORY: *value = config.host_backing; break;
+    default: *value = fixed[attribute];
+    }
     return CUDA_SUCCESS;
 }
 
@@ -93,79 +101,4 @@ CUresult cuDeviceCanAccessPeer(int *possible, CUdevice device, CUdevice peer) {
     DEMAND_DEVICE(peer);
     *possible = config.peer_access && device != peer;
     return CUDA_SUCCESS;
-}
-
-CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
-    CALL;
-    DEMAND_DEVICE(device);
-    if (!contexts[device].active) {
-        CHECK(charge(device, config.context_bytes));
-        contexts[device].active = true;
-        contexts[device].ledger.contexts++;
-    }
-    *context = &contexts[device];
-    return CUDA_SUCCESS;
-}
-
-CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *active) {
-    CALL;
-    DEMAND_DEVICE(device);
-    *flags = 0;
-    *active = contexts[device].active;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuCtxPushCurrent(CUcontext context) {
-    CALL;
-    DEMAND(context && context->active && depth < CONTEXT_DEPTH);
-    stack[depth++] = context;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuCtxPopCurrent(CUcontext *popped) {
-    CUcontext context;
-    CALL_IF(false);
-    CHECK(current_context(&context));
-    if (popped) *popped = context;
-    depth--;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuCtxSetCurrent(CUcontext context) {
-    CALL;
-    if (depth) depth--;
-    if (context) stack[depth++] = context;
-    return CUDA_SUCCESS;
-}
-
-/* These two take no lock: peers call them on their warm path, where the real ones cost 10 ns. */
-CUresult cuCtxGetCurrent(CUcontext *context) {
-    (void)current_context(context);
-    return CUDA_SUCCESS;
-}
-
-CUresult cuCtxGetDevice(CUdevice *device) {
-    CUcontext context;
-    CHECK(current_context(&context));
-    *device = context->device;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
-    CUcontext context;
-    CALL;
-    DEMAND(!flags);
-    CHECK(current_context(&context));
-    if (!config.peer_access) return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
-    if (context->peers >> peer->device & 1) return CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
-    context->peers |= 1ULL << peer->device;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuCtxSynchronize(void) {
-    CUcontext context;
-    CALL;
-    CHECK(current_context(&context));
-    CHECK(capture_check_none(context, "cuCtxSynchronize"));
-    return context_wait(context);
 }

@@ -7,6 +7,7 @@ enum { EVENT_CALL_NS = 140 };
 
 struct CUevent_st {
     CUcontext context;
+    uint64_t context_id; /* tells its context from a later one with the same handle */
     bool timed;
     queue *queue; /* NULL until recorded */
     uint64_t number, captured_id;
@@ -14,9 +15,18 @@ struct CUevent_st {
     order of[MAX_STREAMS];
 };
 
-static void spend(CUevent event) {
-    event->context->ledger.event_calls++;
-    event->context->ledger.driver_ns += EVENT_CALL_NS;
+static CUresult check_alive(CUevent event) {
+    if (event->context->id == event->context_id) return CUDA_SUCCESS;
+    violation(SIMGPU_DEAD_CONTEXT, "event %p is used after its context was destroyed",
+              (void *)event);
+    return CUDA_ERROR_CONTEXT_IS_DESTROYED;
+}
+
+static CUresult use(CUevent event) {
+    CHECK(check_alive(event));
+    ledgers[event->context->device].event_calls++;
+    ledgers[event->context->device].driver_ns += EVENT_CALL_NS;
+    return CUDA_SUCCESS;
 }
 
 /* The capture that the event was last recorded in, if that is still going on. */
@@ -33,14 +43,16 @@ CUresult cuEventCreate(CUevent *event, unsigned flags) {
     CHECK(current_context(&context));
     *event = sim_calloc(sizeof **event);
     (*event)->context = context;
+    (*event)->context_id = context->id;
     (*event)->timed = !(flags & CU_EVENT_DISABLE_TIMING);
-    context->ledger.events++;
+    ledgers[context->device].events++;
     return CUDA_SUCCESS;
 }
 
 CUresult cuEventDestroy(CUevent event) {
     CALL_IF(false);
-    event->context->ledger.events--;
+    CHECK(check_alive(event));
+    ledgers[event->context->device].events--;
     free(event);
     return CUDA_SUCCESS;
 }
@@ -49,8 +61,8 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
     queue *queue;
     CALL;
     CHECK(queue_of(stream, &queue));
-    if (queue->context != event->context) return CUDA_ERROR_INVALID_HANDLE;
-    spend(event);
+    CHECK(use(event));
+    if (queue->context->owner != event->context->owner) return CUDA_ERROR_INVALID_HANDLE;
     event->captured_id = queue->capture ? queue->capture->id : 0;
     if (queue->capture) return CUDA_SUCCESS;
     CHECK(queue_join_implicit(queue));
@@ -62,7 +74,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
 }
 
 static CUresult check_observable(CUevent event, const char *call) {
-    spend(event);
+    CHECK(use(event));
     if (capture_of(event)) return capture_ruin(capture_of(event), CUDA_ERROR_CAPTURED_EVENT, call);
     DEMAND(!event->captured_id);
     return capture_check_unsafe(call);
@@ -85,7 +97,7 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
     CALL;
     DEMAND(!flags);
     CHECK(queue_of(stream, &waiter));
-    spend(event);
+    CHECK(use(event));
     if (capture_of(event)) {
         waiter->capture = capture_of(event);
         return CUDA_SUCCESS;

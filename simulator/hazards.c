@@ -17,7 +17,7 @@ typedef struct touch {
 static void *claims;
 
 CUresult hazards_check_range(const queue *queue, uint64_t address, uint64_t size, bool any_device) {
-    CUcontext context = queue->context;
+    CUcontext context = queue->context->owner;
     for (uint64_t at = address; at < address + size;) {
         const view *view = view_at(at);
         if (!view || !view->access) {

@@ -3,7 +3,6 @@
 
 #include <search.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 /* Nanoseconds for a handle, and for each MiB of it: bench/probe on an H100, driver 580. */
@@ -13,6 +12,7 @@ typedef struct {
 static const cost CREATE = {8000, 10}, MAP = {1000, 0}, ACCESS = {22000, 33}, UNMAP = {15000, 12},
                   RELEASE = {10000, 260};
 
+simgpu_ledger ledgers[SIMGPU_HOST + 1];
 static void *views, *reservations, *unreleased;
 static uint64_t next_address = 1ULL << 48;
 
@@ -41,32 +41,41 @@ CUmemGenericAllocationHandle handle_for(physical *physical) {
 }
 
 static simgpu_ledger *spend(const physical *physical, cost cost) {
-    simgpu_ledger *ledger = &contexts[physical->device].ledger;
+    simgpu_ledger *ledger = &ledgers[physical->device];
     ledger->driver_ns += cost.fixed + cost.per_mib * (physical->size / MIB);
     return ledger;
 }
 
+/* An integrated GPU has no memory but the host's, so host-backed handles take from device 0. */
+static int card_of(int device) { return device == SIMGPU_HOST && config.integrated ? 0 : device; }
+
+static uint64_t taken_from(int card) {
+    return ledgers[card].bytes + (card_of(SIMGPU_HOST) == card ? ledgers[SIMGPU_HOST].bytes : 0);
+}
+
 CUresult charge(int device, uint64_t bytes) {
-    simgpu_ledger *ledger = &contexts[device].ledger;
-    if (device != SIMGPU_HOST &&
-        (bytes > config.device_bytes || !card_set(device, ledger->bytes + bytes)))
+    int card = card_of(device);
+    if (card != SIMGPU_HOST &&
+        (bytes > config.device_bytes || !card_set(card, taken_from(card) + bytes)))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    ledger->bytes += bytes;
-    ledger->peak_bytes = max_of(ledger->peak_bytes, ledger->bytes);
+    ledgers[device].bytes += bytes;
+    ledgers[device].peak_bytes = max_of(ledgers[device].peak_bytes, ledgers[device].bytes);
     return CUDA_SUCCESS;
+}
+
+void refund(int device, uint64_t bytes) {
+    int card = card_of(device);
+    ledgers[device].bytes -= bytes;
+    if (card != SIMGPU_HOST) card_set(card, taken_from(card));
 }
 
 static CUresult create(int device, uint64_t size, physical **created) {
     CHECK(charge(device, size));
     physical *fresh = *created = sim_calloc(sizeof *fresh);
     *fresh = (physical){.device = device, .size = size, .references = 1};
-    if (config.real_bytes) {
-        fresh->bytes = mmap(NULL, size, PROT_READ | PROT_WRITE,
-                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-        if (fresh->bytes == MAP_FAILED) abort();
-    }
+    bytes_create(fresh);
     spend(fresh, CREATE)->creates++;
-    contexts[device].ledger.handles++;
+    ledgers[device].handles++;
     return CUDA_SUCCESS;
 }
 
@@ -76,11 +85,10 @@ static void drop(physical *physical) {
         simgpu_ledger *ledger = spend(physical, RELEASE);
         ledger->releases++;
         ledger->handles--;
-        ledger->bytes -= physical->size;
-        if (physical->device != SIMGPU_HOST) card_set(physical->device, ledger->bytes);
+        refund(physical->device, physical->size);
     }
     if (physical->file) close(physical->file);
-    if (physical->bytes) munmap(physical->bytes, physical->size);
+    bytes_destroy(physical);
     free(physical);
 }
 
@@ -141,7 +149,7 @@ CUresult cuMemAddressReserve(CUdeviceptr *address, size_t size, size_t alignment
     interval *range = sim_calloc(sizeof *range);
     *range = (interval){take_addresses(size, alignment), size};
     tsearch(range, &reservations, interval_compare);
-    contexts[0].ledger.address_space += size;
+    ledgers[0].address_space += size;
     *address = range->address;
     return CUDA_SUCCESS;
 }
@@ -152,7 +160,7 @@ CUresult cuMemAddressFree(CUdeviceptr address, size_t size) {
     DEMAND(range && range->address == address && range->size == size &&
            !overlapping(&views, address, size));
     tdelete(range, &reservations, interval_compare);
-    contexts[0].ledger.address_space -= size;
+    ledgers[0].address_space -= size;
     free(range);
     return CUDA_SUCCESS;
 }
@@ -163,16 +171,33 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
     CALL;
     CHECK(check_memory(memory));
     DEMAND(size && size % GRANULE == 0 && !flags);
+    DEMAND(!(is_host(memory->location) && config.host_backing_lies));
     CHECK(create(is_host(memory->location) ? SIMGPU_HOST : memory->location.id, size, &fresh));
     fresh->exportable = memory->requestedHandleTypes & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    fresh->rdma_capable = memory->allocFlags.gpuDirectRDMACapable;
     *handle = handle_for(fresh);
     return CUDA_SUCCESS;
 }
 
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
     CALL;
-    DEMAND(tdelete((void *)handle, &unreleased, pointer_compare));
-    drop((physical *)handle);
+    physical *released = physical_of(handle);
+    DEMAND(released);
+    if (released->retains)
+        released->retains--;
+    else
+        tdelete(released, &unreleased, pointer_compare);
+    drop(released);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *address) {
+    CALL;
+    const view *view = view_at((uintptr_t)address);
+    DEMAND(view && !view->plain);
+    view->physical->references++;
+    if (physical_of((uintptr_t)view->physical)) view->physical->retains++;
+    *handle = handle_for(view->physical);
     return CUDA_SUCCESS;
 }
 
@@ -207,6 +232,7 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc 
     DEMAND(count);
     for (view *view; size; address += view->at.size, size -= view->at.size) {
         view = view_at(address);
+        if (view->physical->rdma_capable && config.rdma_lies) return CUDA_ERROR_UNKNOWN;
         for (size_t i = 0; i < count; i++) {
             int device = access[i].location.id;
             bool on_host = view->physical->device == SIMGPU_HOST;
@@ -214,6 +240,7 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc 
             DEMAND(access[i].location.type == CU_MEM_LOCATION_TYPE_DEVICE && is_device(device));
             if (!on_host && device != view->physical->device && !config.peer_access)
                 return CUDA_ERROR_INVALID_DEVICE;
+            if (!on_host) CHECK(devices_connect(view->physical->device, device));
             view->access &= ~(1ULL << device);
             view->access |= (uint64_t)(access[i].flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
                             << device;
@@ -234,19 +261,28 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t size) {
     return CUDA_SUCCESS;
 }
 
+/* The view takes over the reference that the handle was born with. */
+view *plain_map(physical *physical, int device) {
+    view *view = map(physical, take_addresses(physical->size, 0));
+    view->plain = true;
+    view->access = 1ULL << device;
+    spend(physical, ACCESS)->accesses++;
+    physical->references--;
+    return view;
+}
+
 CUresult plain_create(int device, uint64_t size, view **created) {
     physical *fresh;
     if (size > config.device_bytes) return CUDA_ERROR_OUT_OF_MEMORY;
     CHECK(create(device, round_up(size, GRANULE), &fresh));
-    view *view = *created = map(fresh, take_addresses(fresh->size, 0));
-    view->plain = true;
-    view->access = 1ULL << device;
-    spend(fresh, ACCESS)->accesses++;
-    fresh->references--;
+    *created = plain_map(fresh, device);
     return CUDA_SUCCESS;
 }
 
-void plain_destroy(view *view) { unmap(view); }
+void plain_destroy(view *view) {
+    if (view->context) LIST_REMOVE(&view->context->allocations, view);
+    unmap(view);
+}
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
     CUcontext context;
@@ -256,6 +292,8 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t size) {
     CHECK(capture_check_unsafe("cuMemAlloc"));
     DEMAND(size);
     CHECK(plain_create(context->device, size, &view));
+    view->context = context->owner;
+    LIST_PUSH(&view->context->allocations, view);
     *address = view->at.address;
     return CUDA_SUCCESS;
 }
@@ -264,9 +302,9 @@ CUresult cuMemFree(CUdeviceptr address) {
     CALL;
     CHECK(capture_check_unsafe("cuMemFree"));
     view *view = view_at(address);
-    DEMAND(view && view->plain && view->at.address == address);
-    CHECK(context_wait(&contexts[view->physical->device]));
-    unmap(view);
+    DEMAND(view && view->plain && view->at.address == address && !view->physical->imported);
+    CHECK(context_wait(view->context ?: primary_context(view->physical->device)));
+    plain_destroy(view);
     return CUDA_SUCCESS;
 }
 
@@ -275,25 +313,9 @@ CUresult cuMemGetInfo(size_t *free_bytes, size_t *total) {
     CALL;
     CHECK(current_context(&context));
     *total = config.device_bytes;
-    *free_bytes =
-        minus_or_zero(config.device_bytes, context->ledger.bytes + card_others(context->device));
-    return CUDA_SUCCESS;
-}
-
-CUresult cuPointerGetAttribute(void *data, CUpointer_attribute attribute, CUdeviceptr address) {
-    CALL;
-    const view *view = view_at(address);
-    DEMAND(view);
-    if (attribute == CU_POINTER_ATTRIBUTE_CONTEXT) {
-        /* Mapped memory belongs to no context. */
-        *(CUcontext *)data = view->plain ? &contexts[view->physical->device] : NULL;
-        return CUDA_SUCCESS;
-    }
-    if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER)
-        *(CUdeviceptr *)data = address;
-    else if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
-        *(int *)data = view->physical->device % SIMGPU_HOST;
-    else
-        return CUDA_ERROR_NOT_SUPPORTED;
+    /* The kernel gives the page cache up on demand, so only this figure counts it as used. */
+    uint64_t page_cache = config.integrated ? config.page_cache_bytes : 0;
+    *free_bytes = minus_or_zero(config.device_bytes, taken_from(context->device) +
+                                                         card_others(context->device) + page_cache);
     return CUDA_SUCCESS;
 }

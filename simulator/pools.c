@@ -84,6 +84,7 @@ CUresult cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc *access, si
         int device = access[i].location.id;
         DEMAND(access[i].location.type == CU_MEM_LOCATION_TYPE_DEVICE && is_device(device));
         if (device != pool->device && !config.peer_access) return CUDA_ERROR_INVALID_DEVICE;
+        CHECK(devices_connect(pool->device, device));
         pool->access |= 1ULL << device;
     }
     return CUDA_SUCCESS;

@@ -16,13 +16,6 @@ CUresult cuDevicePrimaryCtxSetFlags(CUdevice device, unsigned flags) {
     return CUDA_SUCCESS;
 }
 
-/* A simulated context lasts as long as the process. */
-CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
-    CALL;
-    DEMAND(is_device(device) && contexts[device].active);
-    return CUDA_SUCCESS;
-}
-
 CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest) {
     if (least) *least = 0;
     if (greatest) *greatest = -5;
@@ -43,8 +36,7 @@ CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
 
 /* TensorFlow asks for it by its name from before CUDA 12.8, which later headers take over. */
 #if CUDA_VERSION >= 13000
-CUresult elapsed_time_v1(float *, CUevent, CUevent) __asm__("cuEventElapsedTime")
-    __attribute__((visibility("default")));
+CUresult elapsed_time_v1(float *, CUevent, CUevent) EXPORTED_AS(cuEventElapsedTime);
 CUresult elapsed_time_v1(float *milliseconds, CUevent start, CUevent end) {
     return cuEventElapsedTime(milliseconds, start, end);
 }

@@ -12,22 +12,21 @@
 #define GRANULE (2 * MIB)
 enum { MAX_STREAMS = 1024 };
 
+/* Which memory holds real bytes. The values are those of SIMGPU_BYTES. */
+typedef enum { BYTES_NONE, BYTES_ALL, BYTES_COPIED } bytes_mode;
+
 typedef struct {
-    uint64_t device_bytes, context_bytes, largest_reservation, lag, deadlock_ms;
-    int device_count, driver_version;
-    bool real_bytes, virtual_memory, peer_access, host_backing;
+    uint64_t device_bytes, context_bytes, page_cache_bytes, largest_reservation, lag, deadlock_ms;
+    int device_count, driver_version, max_peers;
+    bytes_mode bytes;
+    simgpu_process_kind process_kind;
+    bool virtual_memory, peer_access, host_backing, host_backing_lies, rdma_lies, integrated;
 } sim_config;
 
-struct CUctx_st {
-    int device;
-    bool active;
-    uint64_t peers; /* bit d: may reach the cuMemAlloc memory of device d */
-    CUstream legacy;
-    simgpu_ledger ledger;
-};
-
 extern sim_config config;
-extern struct CUctx_st contexts[SIMGPU_HOST + 1];
+
+/* Exports a function under a name that some versions of cuda.h lack or turn into another. */
+#define EXPORTED_AS(name) __asm__(#name) __attribute__((visibility("default")))
 
 /* ---- calls.c ---- */
 
@@ -64,17 +63,46 @@ bool card_set(int device, uint64_t bytes);
 
 /* ---- devices.c ---- */
 
-CUresult current_context(CUcontext *context);
 static inline bool is_device(int device) { return device >= 0 && device < config.device_count; }
+#define DEMAND_DEVICE(device) CHECK(is_device(device) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE)
+
+/* Lets two devices reach each other's memory, if each has a connection to spare. */
+CUresult devices_connect(int one, int other);
+
+/* ---- contexts.c ---- */
+
+struct CUctx_st {
+    int device;
+    uint64_t id;     /* 0 before it is created and once it is destroyed */
+    CUcontext owner; /* the primary context for a green one; otherwise itself */
+    uint64_t peers;  /* bit d: may reach the cuMemAlloc memory of device d */
+    CUstream legacy;
+    struct view *allocations; /* from cuMemAlloc */
+    CUcontext next_destroyed;
+};
+
+CUcontext primary_context(int device);
+CUresult current_context(CUcontext *context);
+CUresult context_check(CUcontext context);
+CUresult context_create_green(int device, CUcontext *created);
+CUresult context_destroy(CUcontext context);
+
+/* A wait for a primary context covers its green contexts, but not the other way round. */
+static inline bool context_covers(CUcontext context, CUcontext other) {
+    return other == context || other->owner == context;
+}
 
 /* ---- memory.c ---- */
 
+extern simgpu_ledger ledgers[SIMGPU_HOST + 1];
+
 typedef struct physical {
     int device;
-    uint64_t size, references; /* its mappings, and one until it is released */
+    uint64_t size, references; /* its mappings, and one for each release to come */
+    uint64_t retains;          /* by cuMemRetainAllocationHandle, and not yet released */
     unsigned char *bytes;      /* NULL without real bytes */
     struct touch *touches;     /* unfinished work on it */
-    bool exportable, imported;
+    bool exportable, imported, rdma_capable;
     int file; /* holds its bytes once it has been exported; else 0 */
     uint64_t claims;
     const struct view *claimed_through;
@@ -90,15 +118,31 @@ typedef struct view {
     physical *physical;
     uint64_t access; /* bit d: device d */
     uint64_t touches;
-    bool plain; /* from cuMemAlloc */
+    bool plain;                   /* not made by cuMemMap */
+    CUcontext context;            /* if it is from cuMemAlloc */
+    struct view *next, *previous; /* among the context's allocations */
 } view;
 
 view *view_at(uint64_t address);
 physical *physical_of(CUmemGenericAllocationHandle handle); /* NULL if released */
 CUmemGenericAllocationHandle handle_for(physical *physical);
 CUresult charge(int device, uint64_t bytes);
+void refund(int device, uint64_t bytes);
+view *plain_map(physical *physical, int device);
 CUresult plain_create(int device, uint64_t size, view **created);
 void plain_destroy(view *view);
+
+/* ---- bytes.c ---- */
+
+void bytes_create(physical *physical);
+void bytes_destroy(physical *physical);
+
+/* Prepares a range for data from the host, and tells whether it will keep any of them. */
+bool bytes_expect(uint64_t address, uint64_t size);
+void bytes_note_kernel(void);
+
+/* The host's view of a device address, or NULL. Cuts `*size` to what is contiguous there. */
+unsigned char *bytes_at(uint64_t address, uint64_t *size);
 
 /* ---- streams.c ---- */
 
@@ -134,7 +178,9 @@ typedef struct {
 
 typedef struct queue {
     int index;
-    CUcontext context;
+    CUcontext context; /* NULL once that is destroyed */
+    int device;
+    const void *thread; /* whose default stream it is, if any thread's */
     bool in_use, blocking, legacy;
     uint64_t id, last, done;
     operation *first, *tail;
@@ -145,6 +191,8 @@ typedef struct queue {
 extern queue *queues[MAX_STREAMS];
 extern int queue_count;
 
+CUstream stream_create(CUcontext context, bool blocking);
+void streams_end_with(CUcontext context);
 CUresult queue_of(CUstream stream, queue **found);
 CUresult queue_submit(queue *queue, const work *work);
 operation *queue_append(queue *queue);

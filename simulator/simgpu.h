@@ -10,7 +10,7 @@
 #pragma GCC visibility push(default)
 
 /* The ledger of SIMGPU_HOST counts the handles that are host memory. */
-enum { SIMGPU_MAX_DEVICES = 8, SIMGPU_HOST = SIMGPU_MAX_DEVICES };
+enum { SIMGPU_MAX_DEVICES = 16, SIMGPU_HOST = SIMGPU_MAX_DEVICES };
 
 typedef struct {
     uint64_t bytes, peak_bytes; /* physical */
@@ -31,6 +31,7 @@ typedef enum {
     SIMGPU_ILLEGAL_IN_CAPTURE,
     SIMGPU_SHARED_BYTES,
     SIMGPU_BAD_ADDRESS,
+    SIMGPU_DEAD_CONTEXT,
     SIMGPU_VIOLATIONS
 } simgpu_violation;
 
@@ -42,6 +43,10 @@ void simgpu_read_ledger(int device, simgpu_ledger *ledger);
 
 /* Whether a process that uses the device has this slot of the shared card, and what it holds. */
 int simgpu_process(int device, int slot, uint64_t *pid, uint64_t *bytes);
+
+/* NVML lists each kind of process in a call of its own. */
+typedef enum { SIMGPU_COMPUTE, SIMGPU_GRAPHICS, SIMGPU_MPS } simgpu_process_kind;
+simgpu_process_kind simgpu_kind_of_process(int slot);
 
 /* Declares a block live, or no longer, so that two live blocks on the same bytes are caught. */
 void simgpu_claim(CUdeviceptr address, size_t size);

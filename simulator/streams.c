@@ -20,9 +20,9 @@ static uint64_t operations, submissions, stalled_at, ids;
 static struct CUstream_st handles[MAX_STREAMS];
 static int handle_count;
 static CUstream destroyed;
-static _Thread_local CUstream per_thread[SIMGPU_MAX_DEVICES];
+static _Thread_local char this_thread; /* only its address matters */
 
-static CUstream create(CUcontext context, bool blocking) {
+CUstream stream_create(CUcontext context, bool blocking) {
     int index = 0;
     while (index < queue_count && (queues[index]->in_use || queues[index]->first)) index++;
     if (index == MAX_STREAMS) abort();
@@ -30,6 +30,7 @@ static CUstream create(CUcontext context, bool blocking) {
     queue *fresh = queues[index];
     *fresh = (queue){.index = index,
                      .context = context,
+                     .device = context->device,
                      .in_use = true,
                      .blocking = blocking,
                      .id = ++ids,
@@ -47,10 +48,20 @@ static void destroy(CUstream stream) {
     destroyed = stream;
 }
 
-static void end_thread(void *streams) {
+/* A green context leaves the streams that were created in it, and every call on them fails. */
+void streams_end_with(CUcontext context) {
+    for (CUstream each = handles; each < handles + handle_count; each++)
+        if (each->queue && each->queue->context == context &&
+            (context->owner == context || each->queue->legacy || each->queue->thread))
+            destroy(each);
+    for (int i = 0; i < queue_count; i++)
+        if (queues[i]->context == context) queues[i]->context = NULL;
+}
+
+static void end_thread(void *thread) {
     sim_lock();
-    for (CUstream *each = streams; each < (CUstream *)streams + SIMGPU_MAX_DEVICES; *each++ = NULL)
-        if (*each) destroy(*each);
+    for (CUstream each = handles; each < handles + handle_count; each++)
+        if (each->queue && each->queue->thread == thread) destroy(each);
     sim_unlock();
 }
 
@@ -60,18 +71,34 @@ __attribute__((constructor)) static void watch_threads(void) {
     pthread_key_create(&thread_end, end_thread);
 }
 
+static CUstream legacy_stream(CUcontext context) {
+    if (!context->legacy) {
+        context->legacy = stream_create(context, false);
+        context->legacy->queue->legacy = true;
+    }
+    return context->legacy;
+}
+
+static CUstream per_thread_stream(CUcontext context) {
+    for (CUstream each = handles; each < handles + handle_count; each++)
+        if (each->queue && each->queue->thread == &this_thread && each->queue->context == context)
+            return each;
+    CUstream fresh = stream_create(context, true);
+    fresh->queue->thread = &this_thread;
+    pthread_setspecific(thread_end, &this_thread);
+    return fresh;
+}
+
+/* The constants that name default streams mean those of the current context. */
 static CUresult handle_of(CUstream *stream) {
     CUcontext context;
     if ((uintptr_t)*stream <= (uintptr_t)CU_STREAM_PER_THREAD) {
         CHECK(current_context(&context));
-        bool legacy = *stream != CU_STREAM_PER_THREAD;
-        CUstream *slot = legacy ? &context->legacy : &per_thread[context->device];
-        if (!*slot) *slot = create(context, !legacy);
-        if (!legacy) pthread_setspecific(thread_end, per_thread);
-        (*slot)->queue->legacy = legacy;
-        *stream = *slot;
+        *stream =
+            *stream == CU_STREAM_PER_THREAD ? per_thread_stream(context) : legacy_stream(context);
     }
-    if ((*stream)->queue) return CUDA_SUCCESS;
+    if ((*stream)->queue)
+        return (*stream)->queue->context ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
     violation(SIMGPU_DEAD_STREAM, "stream %p is used after it was destroyed", (void *)*stream);
     return CUDA_ERROR_INVALID_HANDLE;
 }
@@ -173,7 +200,7 @@ void queue_hurry(const queue *queue, uint64_t number) {
 
 /* Several waits with no new work between them are one stall. */
 static void stall(const queue *queue, uint64_t number) {
-    queue->context->ledger.stalls += stalled_at != submissions;
+    ledgers[queue->device].stalls += stalled_at != submissions;
     stalled_at = submissions;
     queue_hurry(queue, number);
 }
@@ -201,7 +228,7 @@ CUresult context_wait(CUcontext context) {
         for (const operation *each = queues[i]->first; each && each->number <= newest;
              each = each->next)
             last = each->number;
-        if (queues[i]->context == context) CHECK(queue_wait(queues[i], last));
+        if (last && context_covers(context, queues[i]->context)) CHECK(queue_wait(queues[i], last));
     }
     return CUDA_SUCCESS;
 }
@@ -226,7 +253,7 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
     CUcontext context;
     CALL;
     CHECK(current_context(&context));
-    *stream = create(context, !(flags & CU_STREAM_NON_BLOCKING));
+    *stream = stream_create(context, !(flags & CU_STREAM_NON_BLOCKING));
     return CUDA_SUCCESS;
 }
 

@@ -68,7 +68,7 @@ CUresult cuMemcpyDtoH(void *target, CUdeviceptr source, size_t size) {
 
 /* A word of unequal bytes is staged on the host, since a memset holds one byte. */
 CUresult cuMemsetD32Async(CUdeviceptr target, unsigned value, size_t count, CUstream stream) {
-    if (value == (value & 0xff) * 0x01010101U || !config.real_bytes)
+    if (value == (value & 0xff) * 0x01010101U || config.bytes != BYTES_ALL)
         return cuMemsetD8Async(target, (unsigned char)value, count * sizeof value, stream);
     unsigned *words = sim_calloc((count + 1) * sizeof value);
     for (size_t i = 0; i < count; i++) words[i] = value;

@@ -2,17 +2,6 @@
  */
 #include "sim.h"
 
-CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *address) {
-    (void)handle, (void)address;
-    return CUDA_ERROR_NOT_SUPPORTED;
-}
-
-CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *memory,
-                                                CUmemGenericAllocationHandle handle) {
-    (void)memory, (void)handle;
-    return CUDA_ERROR_NOT_SUPPORTED;
-}
-
 CUresult cuStreamWriteValue32(CUstream stream, CUdeviceptr address, cuuint32_t value,
                               unsigned flags) {
     (void)stream, (void)address, (void)value, (void)flags;

@@ -8,14 +8,6 @@ struct CUfunc_st {
     work_kind kind;
 };
 
-/* The host's view of a device address, and how many bytes of `*size` are contiguous there. */
-static unsigned char *bytes_at(uint64_t address, uint64_t *size) {
-    const view *view = view_at(address);
-    if (!view || !view->physical->bytes) return NULL;
-    *size = min_of(*size, view->at.address + view->at.size - address);
-    return view->physical->bytes + (address - view->at.address);
-}
-
 static void run_copy(const work *work) {
     for (uint64_t done = 0, size; done < work->size; done += size) {
         size = work->size - done;
@@ -56,6 +48,7 @@ void work_run(const work *work) {
 static CUresult submit(CUstream stream, const work *work) {
     queue *queue;
     CALL;
+    if (work->kind != WORK_HOST) bytes_note_kernel();
     CHECK(queue_of(stream, &queue));
     return queue_submit(queue, work);
 }
@@ -83,7 +76,7 @@ static CUresult copy(CUdeviceptr target, CUdeviceptr source, size_t size, CUstre
     copy.any_device = any_device || ((!to || to->plain) && (!from || from->plain)) || !to || !from;
     if (source < host_addresses) {
         copy.source = 0;
-        if (config.real_bytes || target < host_addresses)
+        if (target < host_addresses || bytes_expect(target, size))
             copy.staged = memcpy(sim_calloc(size + 1), (void *)source, size);
     }
     if (target < host_addresses) {

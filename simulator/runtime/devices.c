@@ -62,6 +62,7 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int devic
         .regsPerMultiprocessor = OF(MaxRegistersPerMultiprocessor),
         .l2CacheSize = OF(L2CacheSize),
         .unifiedAddressing = OF(UnifiedAddressing),
+        .integrated = OF(Integrated),
         .pciBusID = device};
     return runtime_result(cuDeviceGetName(properties->name, sizeof properties->name, device)
                               ?: cuDeviceTotalMem(&properties->totalGlobalMem, device));

@@ -1,6 +1,7 @@
 #include "runtime.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 cudaError_t cudaMalloc(void **pointer, size_t size) {
     *pointer = NULL;
@@ -29,11 +30,13 @@ cudaError_t cudaFreeHost(void *pointer) {
 cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *attributes,
                                      const void *pointer) {
     *attributes = (struct cudaPointerAttributes){.type = cudaMemoryTypeUnregistered};
-    if (cuPointerGetAttribute(&attributes->device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-                              (CUdeviceptr)pointer) == CUDA_SUCCESS) {
-        attributes->type = cudaMemoryTypeDevice;
-        attributes->devicePointer = (void *)pointer;
-    }
+    CUdeviceptr address = (CUdeviceptr)pointer;
+    CUmemorytype type;
+    if (cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address) ||
+        cuPointerGetAttribute(&attributes->device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address))
+        return cudaSuccess;
+    attributes->type = type == CU_MEMORYTYPE_HOST ? cudaMemoryTypeHost : cudaMemoryTypeDevice;
+    attributes->devicePointer = (void *)pointer;
     return cudaSuccess;
 }
 
@@ -60,4 +63,18 @@ cudaError_t cudaMemsetAsync(void *target, int value, size_t size, cudaStream_t s
 
 cudaError_t cudaMemset(void *target, int value, size_t size) {
     return cudaMemsetAsync(target, value, size, NULL);
+}
+
+cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t *handle, void *pointer) {
+    return ON_DEVICE(cuIpcGetMemHandle((CUipcMemHandle *)handle, (CUdeviceptr)pointer));
+}
+
+cudaError_t cudaIpcOpenMemHandle(void **pointer, cudaIpcMemHandle_t handle, unsigned flags) {
+    CUipcMemHandle same;
+    memcpy(&same, &handle, sizeof same);
+    return ON_DEVICE(cuIpcOpenMemHandle((CUdeviceptr *)pointer, same, flags));
+}
+
+cudaError_t cudaIpcCloseMemHandle(void *pointer) {
+    return ON_DEVICE(cuIpcCloseMemHandle((CUdeviceptr)pointer));
 }

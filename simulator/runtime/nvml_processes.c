@@ -21,12 +21,25 @@ int nvmlDeviceGetHandleByUUID(const char *uuid, void **device) {
     return NVML_SUCCESS;
 }
 
-int nvmlDeviceGetComputeRunningProcesses_v3(void *device, unsigned *count, process *processes) {
+static int list(simgpu_process_kind kind, void *device, unsigned *count, process *processes) {
     unsigned room = *count;
     uint64_t pid, bytes;
     *count = 0;
     for (int slot = 0; slot < MOST_PROCESSES && *count < room; slot++)
-        if (simgpu_process((int)(uintptr_t)device, slot, &pid, &bytes))
+        if (simgpu_process((int)(uintptr_t)device, slot, &pid, &bytes) &&
+            simgpu_kind_of_process(slot) == kind)
             processes[(*count)++] = (process){.pid = (unsigned)pid, .bytes = bytes};
     return NVML_SUCCESS;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(void *device, unsigned *count, process *processes) {
+    return list(SIMGPU_COMPUTE, device, count, processes);
+}
+
+int nvmlDeviceGetGraphicsRunningProcesses_v3(void *device, unsigned *count, process *processes) {
+    return list(SIMGPU_GRAPHICS, device, count, processes);
+}
+
+int nvmlDeviceGetMPSComputeRunningProcesses_v3(void *device, unsigned *count, process *processes) {
+    return list(SIMGPU_MPS, device, count, processes);
 }
