@@ -12,6 +12,7 @@ from ctypes import byref, c_double, c_size_t, c_uint64, c_void_p
 from typing import Any
 
 import snugalloc
+from snugalloc import binding
 from subjects import Figures, build
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
@@ -68,9 +69,7 @@ def enter_pluggable() -> None:
 
 
 def enter_shim() -> None:
-    shim = importlib.import_module("snugalloc._shim")
-    shim.load()
-    shim._shim.snug_shim_begin(shim.TENSORFLOW)
+    binding.load_shim().snug_shim_begin(binding.Account.TENSORFLOW)
 
 
 ROUTES: dict[str, Callable[[], None]] = {

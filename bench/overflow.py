@@ -12,10 +12,10 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
-import snugalloc
+from snugalloc import binding
+from snugalloc.binding import snug
 
 SHARES = (0.5, 0.75, 0.9)
-HOST_ALLOCATED = 18  # its place in snug_stats
 Event = tuple[str, int, int]
 
 
@@ -46,19 +46,16 @@ def spill_last(events: list[Event], capacity: float) -> tuple[list[int], int]:
 def spill_with_snug(events: list[Event], capacity: int) -> list[int]:
     os.environ.update(SNUG_LIMIT=f"{capacity}B", SNUG_OVERFLOW="1T")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # the one line that announces overflow
-    snug, stats = ctypes.CDLL(snugalloc.library_path()), (ctypes.c_uint64 * 32)()
-    snug.snug_last_error.restype = ctypes.c_char_p
     blocks, totals = {}, []
     for kind, block, size in events:
         if kind == "a":
             blocks[block] = ctypes.c_void_p()
-            if snug.snug_alloc(ctypes.byref(blocks[block]), ctypes.c_size_t(size), 0, None):
-                raise MemoryError(snug.snug_last_error().decode())
+            if snug.snug_alloc(ctypes.byref(blocks[block]), size, 0, None):
+                raise MemoryError(binding.last_error())
         elif kind == "f":
             snug.snug_free(blocks.pop(block))
         else:
-            snug.snug_get_stats(0, stats, ctypes.c_size_t(ctypes.sizeof(stats)))
-            totals.append(stats[HOST_ALLOCATED])
+            totals.append(binding.stats(0).host_allocated)
     return totals
 
 

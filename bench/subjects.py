@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import snugalloc
-from snugalloc._pytorch import _cuda_includes
-from snugalloc.replay import replay
+from snugalloc.cli.replay import replay
+from snugalloc.frameworks.pytorch import _cuda_includes
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build" / "peers"

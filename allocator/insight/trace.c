@@ -1,26 +1,30 @@
 #include "insight/trace.h"
 
+#include "base/libc.h"
 #include "base/lock.h"
-#include "platform/driver.h"
+#include "insight/trace_file.h"
 #include "platform/host_memory.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
 
-/* Disk space is claimed ahead, since a mapped page that finds none kills the process. */
-#define CLAIM_BYTES MIB
+/* A record is written at once, so that a kill loses none, while the job has had fewer writes than
+ * WRITES_AT_START and one for each millisecond. A busier job's records wait for the next write,
+ * which comes at the latest with the next sample of the host's memory. */
+enum { WRITES_AT_START = 8192, BATCH = 4096, SMALLEST_HALF_BYTES = 4096 };
 
+static atomic_bool recording;
+
+/* The lock guards the rest. `header` counts the records that wait, and the file's header does not.
+ */
 static lock writing;
-static trace_header *_Atomic header;
-static int file;
-static uint64_t claimed, started_ms, written_ms, live[TRACE_DEVICES];
+static trace_file file;
+static trace_header header;
+static record waiting[BATCH];
+static size_t waiting_count;
+static uint64_t writes, started_ms, written_ms, live[TRACE_DEVICES];
 
 static uint64_t coarse_ms(void) {
     struct timespec now;
@@ -28,28 +32,31 @@ static uint64_t coarse_ms(void) {
     return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
 }
 
-static record *half_of(trace_header *head, uint64_t half) {
-    return (record *)((char *)head + TRACE_HEADER_BYTES + half * head->half_bytes);
+static uint64_t offset_of(uint64_t half, uint64_t index) {
+    return TRACE_HEADER_BYTES + half * header.half_bytes + index * sizeof(record);
 }
 
-static bool stop(const char *cause) {
-    messages_log(LOG_ERROR, "the trace ends here: %s", cause);
-    header = NULL;
-    return false;
+/* Ends the trace if there is a cause. Gives whether it goes on. */
+static bool go_on_unless(const char *cause) {
+    if (cause && recording) messages_log(LOG_ERROR, "the trace ends here: %s", cause);
+    if (cause) recording = false;
+    return recording;
 }
 
-static bool put(trace_header *head, uint64_t half, record entry) {
-    record *place = half_of(head, half) + head->used[half];
-    if (UNLIKELY((uint64_t)((char *)place - (char *)head) >= claimed)) {
-        int error = posix_fallocate(file, (off_t)claimed, CLAIM_BYTES);
-        if (error) return stop(strerror(error));
-        claimed += CLAIM_BYTES;
-    }
-    *place = entry;
-    atomic_signal_fence(
-        memory_order_release); /* a kill must not find the count ahead of the record */
-    head->used[half]++;
-    return true;
+/* The header goes last, so that a kill never finds its counts ahead of the records. */
+static COLD bool write_waiting(uint64_t half) {
+    size_t count = waiting_count;
+    waiting_count = 0;
+    writes++;
+    return go_on_unless(trace_file_check(&file)
+        ?: trace_file_write(&file, offset_of(half, header.used[half] - count), waiting, count * sizeof(record))
+        ?: trace_file_write(&file, 0, &header, sizeof header));
+}
+
+static bool put(uint64_t half, record entry) {
+    waiting[waiting_count++] = entry;
+    header.used[half]++;
+    return waiting_count < BATCH || write_waiting(half);
 }
 
 /* Read backwards, a block is live at the end if its address is first seen being allocated. */
@@ -61,109 +68,115 @@ static bool is_first_sight(uint64_t *seen, size_t capacity, uint64_t key) {
     return first;
 }
 
-/* Starts the other half with the blocks that are live, so that each half can be read alone. */
-static COLD bool switch_halves(trace_header *head) {
-    uint64_t full = head->newer, fresh = !full, count = head->used[full];
-    size_t capacity = (size_t)4 << (63 - __builtin_clzll(count));
-    uint64_t *seen = libc.calloc(capacity, sizeof *seen);
-    if (!seen) return stop("the host is out of memory");
-    head->used[fresh] = 0;
-    bool writable = put(head, fresh, record_of(RECORD_TIME, 0, 0, 0, written_ms));
-    for (uint64_t i = count; i-- > 0 && writable;) {
-        record each = half_of(head, full)[i];
+static bool carry_live_blocks(uint64_t full, uint64_t *seen, size_t capacity) {
+    static record batch[BATCH];
+    uint64_t count = header.used[full], fresh = !full;
+    for (uint64_t i = count; i-- > 0;) {
+        if ((i == count - 1 || i % BATCH == BATCH - 1) &&
+            !go_on_unless(trace_file_read(&file, offset_of(full, i - i % BATCH), batch,
+                                          (i % BATCH + 1) * sizeof(record))))
+            return false;
+        record each = batch[i % BATCH];
         record_kind kind = record_kind_of(each);
         if (kind != RECORD_ALLOC && kind != RECORD_FREE && kind != RECORD_CARRIED) continue;
         if (!is_first_sight(seen, capacity, record_key(each)) || kind == RECORD_FREE) continue;
         each.head += RECORD_CARRIED - kind;
-        writable = head->used[fresh] < count / 2 ? put(head, fresh, each)
-                                                 : stop("too many blocks are live");
+        if (header.used[fresh] >= count / 2) return go_on_unless("too many blocks are live");
+        if (!put(fresh, each)) return false;
     }
-    libc.free(seen);
-    if (!writable) {
-        head->used[fresh] = 0;
-        return false;
-    }
-    head->switches++;
-    head->newer = fresh;
     return true;
 }
 
-static bool append(trace_header *head, record entry) {
-    if (UNLIKELY(head->used[head->newer] == head->half_bytes / sizeof entry) &&
-        !switch_halves(head))
+/* Starts the other half with the blocks that are live, so that each half can be read alone. Until
+ * that is done, the file's header names the full half as the newer, and the other as incomplete. */
+static COLD bool switch_halves(void) {
+    uint64_t full = header.newer, fresh = !full;
+    size_t capacity = (size_t)4 << (63 - __builtin_clzll(header.used[full]));
+    header.used[fresh] = 0;
+    if (!write_waiting(full)) return false;
+    uint64_t *seen = libc.calloc(capacity, sizeof *seen);
+    if (!seen) return go_on_unless("the host is out of memory");
+    bool carried = put(fresh, record_of(RECORD_TIME, 0, 0, 0, written_ms)) &&
+                   carry_live_blocks(full, seen, capacity);
+    libc.free(seen);
+    if (!carried) return false;
+    header.switches++;
+    header.newer = fresh;
+    return true;
+}
+
+static bool append(record entry) {
+    if (UNLIKELY(header.used[header.newer] * sizeof entry == header.half_bytes) && !switch_halves())
         return false;
-    return put(head, head->newer, entry);
+    return put(header.newer, entry);
 }
 
 static void append_timed(record entry) {
     uint64_t now = coarse_ms() - started_ms;
+    record_kind kind = record_kind_of(entry);
     lock_acquire(&writing);
-    trace_header *head = atomic_load_explicit(&header, memory_order_acquire);
-    bool timed = head && (now <= written_ms ||
-                          append(head, record_of(RECORD_TIME, 0, 0, 0, written_ms = now)));
-    if (timed && append(head, entry)) {
+    bool timed = recording &&
+                 (now <= written_ms || append(record_of(RECORD_TIME, 0, 0, 0, written_ms = now)));
+    if (timed && append(entry)) {
         unsigned device = record_device(entry);
-        if (record_kind_of(entry) == RECORD_FREE) live[device] -= entry.value;
-        if (record_kind_of(entry) == RECORD_ALLOC) live[device] += entry.value;
-        head->devices[device].peak_live = max_of(head->devices[device].peak_live, live[device]);
+        if (kind == RECORD_FREE) live[device] -= entry.value;
+        if (kind == RECORD_ALLOC) live[device] += entry.value;
+        header.devices[device].peak_live = max_of(header.devices[device].peak_live, live[device]);
+        /* These are rare, and are what explains a death. After the exit no later write is sure. */
+        bool urgent =
+            kind == RECORD_FAILED || kind == RECORD_HELD || kind == RECORD_HOST || header.ended;
+        if (urgent || writes < WRITES_AT_START + now) write_waiting(header.newer);
     }
     lock_release(&writing);
 }
 
 void trace_event(record_kind kind, int device, unsigned stream, uint64_t address, uint64_t value) {
-    if (header)
+    if (recording)
         append_timed(record_of(kind, (unsigned)device, stream % TRACE_STREAMS,
                                address / SNUG_ALIGNMENT, value));
 }
 
 void trace_host_memory(void) {
-    if (header)
+    if (recording)
         append_timed(
             record_of(RECORD_HOST, 0, 0, host_memory_available(0) / MIB, host_memory_resident()));
 }
 
 void trace_device(int device, uint64_t size, uint64_t outside) {
-    trace_header *head = header;
-    if (!head) return;
-    head->devices[device].size = size;
-    head->devices[device].outside = outside;
+    lock_acquire(&writing);
+    header.devices[device].size = size;
+    header.devices[device].outside = outside;
+    lock_release(&writing);
 }
 
-bool trace_is_open(void) { return header; }
+bool trace_is_open(void) { return recording; }
 
 static void note_exit(void) {
-    trace_header *head = header;
-    if (head && head->pid == (uint64_t)getpid()) head->ended = true;
+    if (header.pid != (uint64_t)getpid()) return; /* a forked child, where the lock may be held */
+    lock_acquire(&writing);
+    header.ended = true;
+    if (recording) write_waiting(header.newer);
+    lock_release(&writing);
 }
 
 snug_status trace_open(const char *path, uint64_t half_bytes) {
-    char own_path[PATH_MAX + 16];
-    const int flags = O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC;
-    if (header) return SNUG_OK;
-    file = open(path, flags, 0666);
-    if (file < 0 && errno == EEXIST) {
-        snprintf(own_path, sizeof own_path, "%s.%d", path, getpid());
-        messages_log(LOG_ERROR, "%s exists, so this process records to %s", path, own_path);
-        file = open(path = own_path, flags, 0666);
+    if (header.version) return SNUG_OK; /* a trace that has ended is not begun again */
+    uint64_t room = minus_or_zero(trace_file_limit(), TRACE_HEADER_BYTES);
+    header = (trace_header){.version = TRACE_VERSION,
+                            .half_bytes = min_of(half_bytes, round_down(room / 2, sizeof(record))),
+                            .pid = (uint64_t)getpid(),
+                            .started_unix = (uint64_t)time(NULL)};
+    memcpy(header.magic, TRACE_MAGIC, sizeof header.magic);
+    const char *cause = header.half_bytes < SMALLEST_HALF_BYTES
+                            ? "the limit on a file's size (ulimit -f) is too low"
+                            : trace_file_create(&file, path, &header);
+    if (cause) {
+        messages_log(LOG_ERROR, "no trace is recorded, since %s cannot be written: %s", path,
+                     cause);
+        return SNUG_OK;
     }
-    int error = file < 0 ? errno : posix_fallocate(file, 0, CLAIM_BYTES);
-    trace_header *head = error ? MAP_FAILED
-                               : mmap(NULL, TRACE_HEADER_BYTES + 2 * half_bytes,
-                                      PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-    if (head == MAP_FAILED) {
-        snug_status status = FAIL(SNUG_ERROR_INVALID_OPTION, "SNUG_TRACE: %s cannot be written: %s",
-                                  path, strerror(error ? error : errno));
-        if (file >= 0 && !close(file)) unlink(path);
-        return status;
-    }
-    *head = (trace_header){.version = TRACE_VERSION,
-                           .half_bytes = half_bytes,
-                           .pid = (uint64_t)getpid(),
-                           .started_unix = (uint64_t)time(NULL)};
-    memcpy(head->magic, TRACE_MAGIC, sizeof head->magic);
-    claimed = CLAIM_BYTES;
     started_ms = coarse_ms();
     atexit(note_exit);
-    header = head;
+    recording = true;
     return SNUG_OK;
 }

@@ -1,4 +1,4 @@
-/* Records this process's blocks to a mapped file, which a crash or a kill leaves readable. Its lock
+/* Records this process's blocks to a file, which a crash or a kill leaves readable. Its lock
  * is the innermost. A trace that cannot be written stops with a message; the program goes on. */
 #ifndef SNUG_TRACE_H
 #define SNUG_TRACE_H
@@ -8,7 +8,8 @@
 
 #define TRACE_HALF_BYTES (128 * MIB)
 
-/* If `path` exists, records to `path`.PID instead. */
+/* trace_file.h says which name the file gets. Under a limit on a file's size the halves shrink. A
+ * file that cannot be made is logged and is no error. Calls must not overlap. */
 snug_status trace_open(const char *path, uint64_t half_bytes);
 
 bool trace_is_open(void);

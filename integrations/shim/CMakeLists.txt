@@ -1,5 +1,5 @@
 # It links to the simulator only to name libcuda.so.1 as a dependency; see entry_points.c.
-add_library(snugshim SHARED blocks.c entry_points.c pools.c shares.c streams.c)
+add_library(snugshim SHARED allocators.c blocks.c entry_points.c pools.c streams.c)
 target_include_directories(snugshim PRIVATE ${PROJECT_SOURCE_DIR}/allocator)
 target_link_libraries(snugshim PRIVATE snug -Wl,--no-as-needed simgpu Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(snugshim PRIVATE -Wl,-z,nodelete -Wl,-z,norelro)

@@ -25,9 +25,9 @@ static COLD CUresult alloc_without_route(alloc_call *drivers, CUdeviceptr *addre
                                          CUmemoryPool pool, CUstream stream) {
     snug_account account;
     void *block = NULL;
-    int device = shares_device_of(pool);
+    int device = allocators_device_of(pool);
     if (device < 0) return drivers(address, size, pool, stream);
-    snug_status status = shares_prepare(pool, device, stream, &account);
+    snug_status status = allocators_prepare(pool, device, stream, &account);
     if (status == SNUG_OK) status = snug_account_alloc(account, &block, size, device, stream);
     *address = (uintptr_t)block;
     return blocks_result(status);

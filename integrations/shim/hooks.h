@@ -73,7 +73,7 @@ typedef struct {
 } real_driver;
 extern real_driver real;
 
-/* ---- shares.c ---- */
+/* ---- allocators.c ---- */
 
 /* A stream on which a framework allocates. snug has been promised that it lasts. */
 typedef struct {
@@ -92,17 +92,18 @@ extern atomic_int route_count;
 extern atomic_bool serving;
 
 /* The device whose pool this is, or -1 if snug does not serve it. */
-int shares_device_of(CUmemoryPool pool);
+int allocators_device_of(CUmemoryPool pool);
 
-void shares_note_pool(CUmemoryPool pool, int device);
-void shares_note_threshold(int device, uint64_t threshold);
-void shares_note_stream(CUstream stream);
+void allocators_note_pool(CUmemoryPool pool, int device);
+void allocators_note_threshold(int device, uint64_t threshold);
+void allocators_note_stream(CUstream stream);
 
 /* False if the stream has a route, and so must not be destroyed. */
-bool shares_forget_stream(CUstream stream);
+bool allocators_forget_stream(CUstream stream);
 
 /* Readies the device for a block on a stream that has no route, and adds one if it may. */
-snug_status shares_prepare(CUmemoryPool pool, int device, CUstream stream, snug_account *account);
+snug_status allocators_prepare(CUmemoryPool pool, int device, CUstream stream,
+                               snug_account *account);
 
 /* ---- streams.c ---- */
 

@@ -4,22 +4,22 @@
 
 CUresult hook_default_pool(CUmemoryPool *pool, CUdevice device) {
     CUresult result = real.default_pool(pool, device);
-    if (result == CUDA_SUCCESS) shares_note_pool(*pool, device);
+    if (result == CUDA_SUCCESS) allocators_note_pool(*pool, device);
     return result;
 }
 
 CUresult hook_set_attribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value) {
     CUresult result = real.set_attribute(pool, attribute, value);
-    int device = shares_device_of(pool);
+    int device = allocators_device_of(pool);
     if (result == CUDA_SUCCESS && device >= 0 && attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD)
-        shares_note_threshold(device, *(cuuint64_t *)value);
+        allocators_note_threshold(device, *(cuuint64_t *)value);
     return result;
 }
 
 CUresult hook_get_attribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value) {
     snug_stats stats;
     CUresult result = real.get_attribute(pool, attribute, value);
-    int device = shares_device_of(pool);
+    int device = allocators_device_of(pool);
     if (result != CUDA_SUCCESS || device < 0) return result;
     snug_status status = snug_get_stats(device, &stats, sizeof stats);
     if (status != SNUG_OK) return blocks_result(status);
@@ -37,7 +37,7 @@ CUresult hook_get_attribute(CUmemoryPool pool, CUmemPool_attribute attribute, vo
 /* Access is never taken away again: other frameworks' blocks share the mappings. */
 CUresult hook_set_access(CUmemoryPool pool, const CUmemAccessDesc *access, size_t count) {
     CUresult result = real.set_access(pool, access, count);
-    int device = shares_device_of(pool);
+    int device = allocators_device_of(pool);
     for (size_t i = 0; i < count && device >= 0 && result == CUDA_SUCCESS; i++)
         if (access[i].location.type == CU_MEM_LOCATION_TYPE_DEVICE &&
             access[i].flags != CU_MEM_ACCESS_FLAGS_PROT_NONE)
@@ -47,7 +47,7 @@ CUresult hook_set_access(CUmemoryPool pool, const CUmemAccessDesc *access, size_
 
 CUresult hook_trim(CUmemoryPool pool, size_t keep) {
     CUresult result = real.trim(pool, keep);
-    int device = shares_device_of(pool);
+    int device = allocators_device_of(pool);
     if (result != CUDA_SUCCESS || device < 0) return result;
     snug_status status = snug_trim(device, keep);
     /* A pool keeps the memory of unfinished work without an error. */

@@ -21,10 +21,10 @@ typedef struct {
     snug_account account; /* SNUG_ACCOUNT_NONE if the device has too many logical ones */
     int device;
     uint64_t threshold; /* the pool's release threshold, which TensorFlow sets to its limit */
-} snug_share_of_device;
+} snug_framework_allocator;
 
 /* In the order of their creation. NULL past the last. */
-SNUG_API const snug_share_of_device *snug_shim_share(size_t index);
+SNUG_API const snug_framework_allocator *snug_shim_allocator(size_t index);
 
 /* Adds to what is preallocated once a framework first uses the device, within the limits. */
 SNUG_API void snug_shim_preallocate(int device, size_t bytes);

@@ -6,22 +6,22 @@ atomic_long possible_captures;
 
 CUresult hook_create(CUstream *stream, unsigned flags) {
     CUresult result = real.create(stream, flags);
-    if (result == CUDA_SUCCESS) shares_note_stream(*stream);
+    if (result == CUDA_SUCCESS) allocators_note_stream(*stream);
     return result;
 }
 
 CUresult hook_create_with_priority(CUstream *stream, unsigned flags, int priority) {
     CUresult result = real.create_with_priority(stream, flags, priority);
-    if (result == CUDA_SUCCESS) shares_note_stream(*stream);
+    if (result == CUDA_SUCCESS) allocators_note_stream(*stream);
     return result;
 }
 
 CUresult hook_destroy(CUstream stream) {
-    return shares_forget_stream(stream) ? real.destroy(stream) : CUDA_SUCCESS;
+    return allocators_forget_stream(stream) ? real.destroy(stream) : CUDA_SUCCESS;
 }
 
 CUresult hook_old_destroy(CUstream stream) {
-    return shares_forget_stream(stream) ? real.old_destroy(stream) : CUDA_SUCCESS;
+    return allocators_forget_stream(stream) ? real.old_destroy(stream) : CUDA_SUCCESS;
 }
 
 #define DEFINE_BEGIN(name, ...)                                                                    \

@@ -112,5 +112,5 @@ def test_a_library_that_links_to_the_driver_loads_behind_the_shim(on_gpu, root, 
     driver = root / "build/site/snugalloc/simulator/libcuda.so.1"
     command = ["cc", "-shared", "-fPIC", "-Wl,-z,now", "-o", library, "-xc", "-", "-xnone", driver]
     subprocess.run(command, input=source, text=True, check=True)
-    program = "import ctypes, sys; from snugalloc import _shim; _shim.load(); "
+    program = "import ctypes, sys; from snugalloc import binding; binding.load_shim(); "
     on_gpu(sys.executable, "-c", program + "sys.exit(ctypes.CDLL(sys.argv[1]).start())", library)

@@ -56,8 +56,16 @@ def test_signals_reach_the_command_itself(number):
     assert process.returncode == -number
 
 
+def test_the_version_is_the_projects(root):
+    version = snug("--version").removeprefix("snug ").strip()
+    assert f"project(snug VERSION {version} " in (root / "CMakeLists.txt").read_text()
+
+
 def test_mistakes_are_named():
     assert 'SNUG_LIMIT="8000" is not understood' in snug("run", "--limit", "8000", "true", status=2)
+    assert "did you mean --limit?" in snug("run", "--limt", "8G", "true", status=2)
+    assert "did you mean --html?" in snug("report", "run.snug", "--htlm", status=2)
+    assert "did you mean doctor?" in snug("docter", status=2)
     assert "give a command" in snug("run", status=2)
     assert "try: snug run python train.py" in snug("run", "train.py", status=127)
 

@@ -5,8 +5,6 @@ import ctypes
 import gc
 import os
 
-import snugalloc
-
 MIB = 1 << 20
 GIB = 1 << 30
 SIMULATED = "SIMGPU_SIZE" in os.environ
@@ -23,14 +21,6 @@ class Ledger(ctypes.Structure):
     )
 
 
-class Stats(ctypes.Structure):
-    _fields_ = _fields(
-        "requested peak_requested live pending cached held peak_held limit preallocated "
-        "allocations frees failures handles mappings address_space waits host_live host_held "
-        "host_allocated"
-    )
-
-
 def driver():
     return ctypes.CDLL("libcuda.so.1")
 
@@ -42,11 +32,10 @@ def ledger(device=0):
 
 
 def stats(device=0):
-    snug, found = ctypes.CDLL(snugalloc._LIBRARY), Stats()
-    assert snug.snug_check(device) == 0
-    size = ctypes.c_size_t(ctypes.sizeof(found))
-    assert snug.snug_get_stats(device, ctypes.byref(found), size) == 0
-    return found
+    from snugalloc import binding
+
+    binding.check(binding.snug.snug_check(device))
+    return binding.stats(device)
 
 
 def held(device=0):

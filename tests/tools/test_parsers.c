@@ -48,7 +48,7 @@ TEST(options_are_sane_or_refused) {
 static void read_mutations_of(const void *valid, size_t valid_length) {
     int accepted = 0;
     for (int round = 0; round < 20000; round++) {
-        char bytes[512];
+        char bytes[8192];
         trace trace;
         FILE *file = fmemopen(
             bytes, mutate(memcpy(bytes, valid, valid_length), valid_length, sizeof bytes), "r");
@@ -74,15 +74,31 @@ TEST(plain_traces_are_sane_or_refused) {
 }
 
 TEST(records_are_sane_or_refused) {
-    record records[] = {{0},
-                        record_of(RECORD_CARRIED, 0, 0, 5, 100),
-                        record_of(RECORD_TIME, 0, 0, 0, 9),
-                        record_of(RECORD_ALLOC, 0, 3, 6, 200),
-                        record_of(RECORD_FREE, 0, 0, 5, 100),
-                        record_of(RECORD_FAILED, 0, 0, 0, GIB)};
-    memcpy(&records[0].head, TRACE_MAGIC, sizeof records[0].head);
-    read_mutations_of(records, sizeof records);
+    struct {
+        trace_header header;
+        char padding[TRACE_HEADER_BYTES - sizeof(trace_header)];
+        record records[200];
+    } file = {.header = {.version = TRACE_VERSION,
+                         .half_bytes = 100 * sizeof(record),
+                         .used = {100, 100},
+                         .switches = 2,
+                         .devices = {{.size = GIB}}}};
+    memcpy(file.header.magic, TRACE_MAGIC, sizeof file.header.magic);
+    for (size_t i = 0; i < COUNT(file.records); i += 5)
+        memcpy(&file.records[i],
+               (record[]){
+                   record_of(RECORD_CARRIED, 0, 0, 5, 100), record_of(RECORD_TIME, 0, 0, 0, 9),
+                   record_of(RECORD_ALLOC, 0, 3, 6 + i, 200), record_of(RECORD_FREE, 0, 0, 5, 100),
+                   record_of(RECORD_FAILED, 0, 0, 0, GIB)},
+               5 * sizeof(record));
+    read_mutations_of(&file, sizeof file);
+}
+
+TEST(snapshots_are_sane_or_refused) {
+    static const char text[] = "\x80\nalloc 0 512 9 0 5\nfree_requested 0 1024 7 0 2005\n"
+                               "segment 0 0 4096 0 0\nactive_allocated 0 512 9 0 0\n";
+    read_mutations_of(text, sizeof text - 1);
 }
 
 RUN_TESTS(CASE(options_are_sane_or_refused), CASE(plain_traces_are_sane_or_refused),
-          CASE(records_are_sane_or_refused))
+          CASE(records_are_sane_or_refused), CASE(snapshots_are_sane_or_refused))

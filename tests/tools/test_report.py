@@ -12,7 +12,7 @@ import subprocess
 import sys
 
 import pytest
-from snugalloc._page import size
+from snugalloc.cli.page import size
 
 GIB = 1 << 30
 # Runs statements on libsnug alone.
@@ -126,9 +126,89 @@ def test_no_file_of_the_users_is_lost(record, tmp_path):
     assert notes.read_text() == "mine"
 
 
+def test_the_page_replaces_only_an_earlier_page(tmp_path):
+    trace, page = tmp_path / "run.trace", tmp_path / "run.trace.html"
+    trace.write_text("a 1 100 0\n")
+    page.write_text("<!doctype html>mine")
+    assert "is no page of snug's" in snug("report", trace, "--html", status=2)
+    assert page.read_text() == "<!doctype html>mine"
+    page.unlink()
+    snug("report", trace, "--html")
+    trace.write_text("a 1 4096 0\n")
+    snug("report", trace, "--html")
+    assert "4.00 KiB" in page.read_text() and len(list(tmp_path.iterdir())) == 2
+
+
+def test_a_trace_outlives_commands_that_record_nothing_and_a_second_job(record, tmp_path):
+    trace = record("take(1 << 30)")
+    snug("run", "--trace", trace, "pyhton", "train.py", status=127)
+    snug("run", "--trace", trace, sys.executable, tmp_path / "trian.py", status=2)
+    assert "Peak live      1.00 GiB" in snug("report", trace)
+    second = ["snug", "run", "--trace", str(trace), sys.executable, "-c", PRELUDE + "take(3 << 30)"]
+    record(f"import subprocess; take(2 << 30); subprocess.run({second!r}, check=True)")
+    (seconds,) = tmp_path.glob("run.snug.*")
+    assert "2.00 GiB" in snug("report", trace) and "3.00 GiB" in snug("report", seconds)
+
+
+def test_a_leftover_with_this_process_id_is_kept(record, tmp_path):
+    trace = record("""
+for suffix in "", f".{os.getpid()}":
+    with open(os.environ["SNUG_TRACE"] + suffix, "w") as leftover: leftover.write("mine")
+assert take(1 << 30)""")
+    taken, own = sorted(tmp_path.glob("run.snug.*"))
+    assert trace.read_text() == taken.read_text() == "mine" and "1.00 GiB" in snug("report", own)
+
+
+CHURN = """
+del os.environ["SIMGPU_CARD"]  # the simulator would write to that file
+signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+def churn():
+    for _ in range(20_000): assert not snug.snug_free(take(1000))
+def limit_files(size): import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+"""
+
+
+def test_a_trace_that_is_overwritten_ends_and_the_job_goes_on(record):
+    overwrite = "with open(os.environ['SNUG_TRACE'], 'w') as file: file.write('mine')"
+    assert record(f"{CHURN}take(1)\n{overwrite}\nchurn(); assert take(1)").read_text() == "mine"
+
+
+def test_a_trace_keeps_within_the_limit_on_a_files_size(record):
+    report = snug("report", record(CHURN + "limit_files(100_000); assert take(1 << 30); churn()"))
+    assert "Peak live      1.00 GiB" in report and "only the last events" in report
+    trace = record(CHURN + "take(2 << 30); limit_files(50_000); churn()")
+    assert "Peak live      2.00 GiB" in snug("report", trace)
+    record(CHURN + "limit_files(0); assert take(3 << 30)")
+    assert "Peak live      2.00 GiB" in snug("report", trace)
+
+
+def test_a_closed_pipe_gives_no_traceback(root):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = ["snug", "report", root / "tests/tools/data/format-1.snug.xz"]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, text=True)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (128 + signal.SIGPIPE, "")
+
+
 def test_format_1_opens(root):
     report = snug("report", root / "tests/tools/data/format-1.snug.xz")
     assert "Peak live      3.64 GiB" in report and "5,201 allocations" in report
+
+
+def entry(action, addr=512, size=GIB):
+    return {"action": action, "addr": addr, "size": size, "stream": 0}
+
+
+def history(*entries):
+    return pickle.dumps({"segments": [], "device_traces": [list(entries)]})
+
+
+@pytest.mark.parametrize("free", ["free_requested", "free_completed"])
+def test_a_snapshot_counts_blocks_from_before_its_history(tmp_path, free):
+    entries = [entry("alloc"), entry(free, 1024, 2 * GIB), entry(free), entry("alloc")]
+    (tmp_path / "run.pickle").write_bytes(history(*entries))
+    assert "Peak live      3.00 GiB" in snug("report", tmp_path / "run.pickle")
 
 
 def test_damaged_files_are_refused(root, tmp_path):
@@ -139,9 +219,15 @@ def test_damaged_files_are_refused(root, tmp_path):
         (whole[:8] + b"\x02" + whole[9:], "format 2; upgrade snug"),
         (whole[:4096] + b"\xff" * 16 + whole[4112:], "record 1: this is no record"),
         (b"a 1 100 0\r\n\r\na 2 20", "line 3: the file is cut off in this line"),
-        (pickle.dumps([1, 2]), "no PyTorch memory snapshot"),
-        (pickle.dumps({"segments": []})[:-3], "no PyTorch memory snapshot"),
-        (pickle.dumps({"segments": [], "device_traces": [[{"action": "alloc"}]]}), "damaged"),
+        (pickle.dumps([1, 2]), "no PyTorch memory snapshot but a pickled list"),
+        (pickle.dumps({"segments": []})[:-3], "the pickle is cut off"),
+        (b"PK\x03\x04", "an archive, as from torch.save"),
+        (b"\x80\x04\x8e" + struct.pack("<Q", 1 << 50), "more memory than the host has"),
+        (history(), "neither memory nor a history"),
+        (history({"action": "alloc"}), "damaged: entry 1 of GPU 0's history has no 'addr'"),
+        (history(entry("alloc", size=-1)), "'size' of entry 1 of GPU 0's history is not a whole"),
+        (history(entry("alloc"), entry("alloc")), "allocated twice without a free"),
+        (pickle.dumps({"segments": [{"device": 0}]}), "segment 1 has no 'address'"),
     ]:
         (tmp_path / "damaged").write_bytes(content)
         assert cause in snug("report", tmp_path / "damaged", status=2)

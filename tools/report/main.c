@@ -5,6 +5,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#define FIGURE(from, name) printf(", \"" #name "\": %" PRIu64, (uint64_t)(from).name)
+
 enum { POINTS = 600, GROUPS = 12 };
 
 typedef struct {
@@ -121,6 +123,15 @@ static bool print_peak(const trace *trace, size_t peak_at) {
     return true;
 }
 
+static void print_summary(const trace_summary *summary) {
+    printf(", \"devices\": [");
+    for (uint64_t left = summary->devices; left; left &= left - 1)
+        printf("%d%s", __builtin_ctzll(left), left & (left - 1) ? ", " : "");
+    printf("], \"recorded_peak\": %" PRIu64, summary->peak_live);
+    FIGURE(*summary, device), FIGURE(*summary, device_size), FIGURE(*summary, outside);
+    FIGURE(*summary, unfinished), FIGURE(*summary, start_is_lost);
+}
+
 int main(void) {
     static trace trace;
     state state = {0};
@@ -128,7 +139,7 @@ int main(void) {
     printf("{");
     if (!print_peak(&trace, print_points(&trace, &state))) return 2;
     print_steps(&trace);
-#define FIGURE(from, name) printf(", \"" #name "\": %" PRIu64, (uint64_t)(from).name)
+    print_summary(&trace.summary);
     FIGURE(trace, peak_live), FIGURE(trace, allocations), FIGURE(state, ms);
     FIGURE(state, failures), FIGURE(state, failed_size), FIGURE(state, failed_live),
         FIGURE(state, allocations_since_failure);

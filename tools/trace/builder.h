@@ -1,4 +1,4 @@
-/* Builds a trace from either format. Calls that give text give the cause of an error, or NULL. */
+/* Builds a trace from any format. Calls that give text give the cause of an error, or NULL. */
 #ifndef REPLAY_BUILDER_H
 #define REPLAY_BUILDER_H
 
@@ -16,9 +16,18 @@ typedef struct {
     trace *trace;
     size_t event_capacity, slot_capacity;
     slot *slots;
-    uint32_t *buckets, vacant, line;
+    uint32_t *buckets, vacant;
+    uint32_t line;         /* where the reader is, from 1; 0 outside the events */
+    int64_t wanted_device; /* -1 for the fullest */
+    char cause[256];       /* room for a cause that holds numbers */
     uint64_t stream_names[TRACE_MAX_STREAMS], live;
 } builder;
+
+/* Ends the program, with a message, if the host has no room. */
+void *builder_resize(void *array, size_t count, size_t size);
+
+/* Chooses among the summary's devices. The fullest is the one with the largest weight. */
+const char *builder_choose_device(builder *builder, const uint64_t weights[TRACE_DEVICES]);
 
 const char *builder_alloc(builder *builder, uint64_t id, uint64_t size, uint64_t stream_name);
 const char *builder_free(builder *builder, uint64_t id);
@@ -28,5 +37,6 @@ void builder_sample(builder *builder, record record);
 
 const char *read_lines(builder *builder, FILE *file);
 const char *read_records(builder *builder, FILE *file);
+const char *read_snapshot(builder *builder, FILE *file);
 
 #endif

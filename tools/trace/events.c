@@ -1,11 +1,12 @@
 #include "builder.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define LARGEST_LIVE_BYTES ((uint64_t)1 << 60)
 
-static void *resized(void *array, size_t count, size_t size) {
+void *builder_resize(void *array, size_t count, size_t size) {
     array = realloc(array, count * size);
     if (array) return array;
     fputs("the host has too little memory for this trace\n", stderr);
@@ -23,8 +24,8 @@ static uint32_t *link_to(const builder *builder, uint64_t id) {
 static void grow_slots(builder *builder) {
     size_t live = builder->slot_capacity;
     builder->slot_capacity = max_of(1024, 2 * builder->slot_capacity);
-    builder->slots = resized(builder->slots, builder->slot_capacity, sizeof(slot));
-    builder->buckets = resized(builder->buckets, builder->slot_capacity, sizeof(uint32_t));
+    builder->slots = builder_resize(builder->slots, builder->slot_capacity, sizeof(slot));
+    builder->buckets = builder_resize(builder->buckets, builder->slot_capacity, sizeof(uint32_t));
     memset(builder->buckets, 0, builder->slot_capacity * sizeof(uint32_t));
     for (uint32_t i = 0; i < live; i++) {
         builder->slots[i].next = 0;
@@ -36,7 +37,7 @@ static void append(builder *builder, event event) {
     trace *trace = builder->trace;
     if (trace->count == builder->event_capacity) {
         builder->event_capacity = max_of(4096, 2 * builder->event_capacity);
-        trace->events = resized(trace->events, builder->event_capacity, sizeof event);
+        trace->events = builder_resize(trace->events, builder->event_capacity, sizeof event);
     }
     event.line = builder->line;
     trace->events[trace->count++] = event;
@@ -91,22 +92,54 @@ void builder_sample(builder *builder, record record) {
     trace *trace = builder->trace;
     size_t count = trace->sample_count++;
     if (!(count & (count - 1)))
-        trace->samples = resized(trace->samples, max_of(1, 2 * count), sizeof(sample));
+        trace->samples = builder_resize(trace->samples, max_of(1, 2 * count), sizeof(sample));
     trace->samples[count] = (sample){trace->count, record};
 }
 
+const char *builder_choose_device(builder *builder, const uint64_t weights[TRACE_DEVICES]) {
+    trace_summary *summary = &builder->trace->summary;
+    int64_t chosen = builder->wanted_device;
+    if (!summary->devices) return "the trace allocates nothing";
+    for (int device = 0; builder->wanted_device < 0 && device < TRACE_DEVICES; device++)
+        if (summary->devices >> device & 1 && (chosen < 0 || weights[device] > weights[chosen]))
+            chosen = device;
+    summary->device = (unsigned)chosen;
+    if (chosen >= 0 && chosen < TRACE_DEVICES && summary->devices >> chosen & 1) return NULL;
+
+    char *text = builder->cause;
+    int length = snprintf(text, sizeof builder->cause, "it has no GPU %" PRId64 ", only", chosen);
+    for (uint64_t left = summary->devices; left && length < 200; left &= left - 1)
+        length +=
+            sprintf(text + length, " %d%s", __builtin_ctzll(left), left & (left - 1) ? "," : "");
+    return text;
+}
+
+static int peek(FILE *file) { return ungetc(getc(file), file); }
+
+static int64_t read_wanted_device(FILE *file) {
+    char line[32];
+    return peek(file) == 1 && fgets(line, sizeof line, file) ? strtoll(line + 1, NULL, 10) : -1;
+}
+
 bool trace_read(trace *trace, FILE *file) {
+    /* The first byte tells the formats apart. Text is whatever the others are not. */
+    static const struct format {
+        unsigned char first_byte;
+        const char *(*read)(builder *builder, FILE *file), *place;
+    } formats[] = {
+        {0x89, read_records, "record"}, {0x80, read_snapshot, "event"}, {0, read_lines, "line"}};
     *trace = (__typeof__(*trace)){.streams = 1};
-    builder builder = {.trace = trace};
+    builder builder = {.trace = trace, .wanted_device = read_wanted_device(file)};
     grow_slots(&builder);
-    bool recorded = ungetc(getc(file), file) == (unsigned char)TRACE_MAGIC[0];
-    const char *cause = recorded ? read_records(&builder, file) : read_lines(&builder, file);
+    const struct format *format = formats;
+    while (format->first_byte && format->first_byte != peek(file)) format++;
+    const char *cause = format->read(&builder, file);
     free(builder.slots);
     free(builder.buckets);
-    if (cause)
-        snprintf(trace->error, sizeof trace->error, "%s %u: %s", recorded ? "record" : "line",
-                 builder.line, cause);
-    else if (!trace->peak_live && !trace->sample_count)
-        snprintf(trace->error, sizeof trace->error, "the trace allocates nothing");
+    if (cause && builder.line)
+        snprintf(trace->error, sizeof trace->error, "%s %u: %s", format->place, builder.line,
+                 cause);
+    else if (cause || (!trace->peak_live && !trace->sample_count))
+        snprintf(trace->error, sizeof trace->error, "%s", cause ?: "the trace allocates nothing");
     return !trace->error[0];
 }

@@ -1,4 +1,5 @@
-/* One device's trace in memory, from plain text or from records. */
+/* The one reader of traces. It gives one device's events in memory, from a recorded file, a plain
+ * trace or the listing of a PyTorch snapshot. */
 #ifndef REPLAY_EVENTS_H
 #define REPLAY_EVENTS_H
 
@@ -25,16 +26,28 @@ typedef struct {
     record record;
 } sample;
 
+/* What a trace says beside its events. */
 typedef struct {
+    unsigned device;  /* whose events these are */
+    uint64_t devices; /* bit d is set if the trace has device d */
+    /* Of the whole run, even if its start is lost. These are 0 unless the trace was recorded. */
+    uint64_t device_size, outside, peak_live;
+    bool unfinished, start_is_lost;
+} trace_summary;
+
+typedef struct {
+    trace_summary summary;
     event *events;
     sample *samples;
     size_t sample_count;
     size_t count, slots, streams, allocations, steps;
     uint64_t peak_live;
-    char error[160];
+    char error[320];
 } trace;
 
-/* On failure `error` names the line and the cause. */
+/* Reads `file` once, from front to back, so it may be a pipe. The fullest device is taken, unless
+ * the trace is preceded by a byte of value 1, a device's number and a newline. On failure `error`
+ * names the place and the cause. */
 bool trace_read(trace *trace, FILE *file);
 
 #endif

@@ -2,6 +2,10 @@
 #include "base/amount.h"
 #include "builder.h"
 
+#include <string.h>
+
+#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
+
 /* Reads exactly `count` whole numbers, each after a space, up to the line's end or a comment. */
 static bool read_numbers(const char *text, uint64_t *numbers, int count) {
     for (int i = 0; i < count; i++) {
@@ -37,12 +41,23 @@ static const char *add_line(builder *builder, const char *text) {
     }
 }
 
+/* Gives a newline for each way to end a line: LF, CR LF, or CR alone. */
+static int next_character(FILE *file) {
+    int c = getc_unlocked(file);
+    if (c != '\r') return c;
+    if ((c = getc_unlocked(file)) != '\n') ungetc(c, file);
+    return '\n';
+}
+
 const char *read_lines(builder *builder, FILE *file) {
     static char text[TRACE_MAX_LINE_BYTES + 1];
+    builder->trace->summary.devices = 1;
+    const char *cause = builder_choose_device(builder, (uint64_t[TRACE_DEVICES]){0});
+    if (cause) return cause;
     for (int c = 0; c != EOF;) {
         size_t length = 0;
         builder->line++;
-        while ((c = getc_unlocked(file)) != EOF && c != '\n') {
+        while ((c = next_character(file)) != EOF && c != '\n') {
             if (!c) return "this is not text";
             if (length == TRACE_MAX_LINE_BYTES) return "a line may have at most 65,536 bytes";
             text[length++] = (char)c;
@@ -50,7 +65,8 @@ const char *read_lines(builder *builder, FILE *file) {
         text[length] = '\0';
         if ((length || c != EOF) && builder->line > TRACE_MAX_LINES)
             return "a trace may have at most 100,000,000 lines";
-        const char *cause = add_line(builder, text);
+        bool marked = builder->line == 1 && !strncmp(text, BYTE_ORDER_MARK, 3);
+        cause = add_line(builder, marked ? text + 3 : text);
         if (cause)
             return c == EOF && builder->line > 1 ? "the file is cut off in this line" : cause;
     }

@@ -2,7 +2,7 @@
 
 import os
 
-from snugalloc import _imports
+from snugalloc.launch import imports as _imports
 
 __all__ = ["install", "library_path"]
 
@@ -11,9 +11,9 @@ _LIBRARY = os.path.join(_FOLDER, "libsnug.so")
 
 
 def _attach_to_torch() -> None:
-    import ctypes
+    from snugalloc.binding import snug
 
-    ctypes.CDLL(_LIBRARY).snug_torch_attach()
+    snug.snug_torch_attach()
 
 
 def library_path() -> str:
@@ -31,9 +31,10 @@ def install() -> None:
 
     Options come from the SNUG_ variables. If snug cannot take over, the program stops.
     """
-    from snugalloc import _environment, _hooks, _library
+    from snugalloc import binding
+    from snugalloc.launch import environment, hooks
 
-    if _library.snug.snug_check_options():
-        raise SystemExit(f"snug: {_library.last_error()}")
-    _environment.prepare()
-    _hooks.add()
+    if binding.snug.snug_check_options():
+        raise SystemExit(f"snug: {binding.last_error()}")
+    environment.prepare()
+    hooks.add()

@@ -170,12 +170,12 @@ TEST(a_capture_goes_to_the_driver) {
 }
 
 TEST(logical_devices_have_accounts_of_their_own) {
-    const snug_share_of_device *share = CALL(snug_shim_share, 1);
+    const snug_framework_allocator *allocator = CALL(snug_shim_allocator, 1);
     CUdeviceptr refused;
-    assert_null(CALL(snug_shim_share, 3));
-    assert_int_equal(share->threshold, 200 * MIB);
-    assert_int_equal(CALL(snug_shim_share, 2)->account, SNUG_ACCOUNT_TENSORFLOW);
-    assert_int_equal(snug_account_set_limit(share->account, 0, 200 * MIB), SNUG_OK);
+    assert_null(CALL(snug_shim_allocator, 3));
+    assert_int_equal(allocator->threshold, 200 * MIB);
+    assert_int_equal(CALL(snug_shim_allocator, 2)->account, SNUG_ACCOUNT_TENSORFLOW);
+    assert_int_equal(snug_account_set_limit(allocator->account, 0, 200 * MIB), SNUG_OK);
     assert_int_equal(CALL(cuMemAllocFromPoolAsync, &refused, 201 * MIB, pools[0], second_logical),
                      CUDA_ERROR_OUT_OF_MEMORY);
     OK(cuMemFreeAsync, take(201 * MIB, pools[0], streams[0]), streams[0]);
@@ -221,9 +221,9 @@ TEST(destroyed_streams_leave_their_memory_usable) {
     OK(cuMemFreeAsync, take(1000 * MIB, pools[0], streams[0]), streams[0]);
 }
 
-static void *ask_for_shares(void *finished) {
-    __typeof__(snug_shim_share) *share = FIND(front, snug_shim_share);
-    while (!*(atomic_bool *)finished) share(0);
+static void *ask_for_allocators(void *finished) {
+    __typeof__(snug_shim_allocator) *allocator = FIND(front, snug_shim_allocator);
+    while (!*(atomic_bool *)finished) allocator(0);
     return NULL;
 }
 
@@ -233,7 +233,7 @@ TEST(a_forked_child_never_waits_for_its_parents_lock) {
     atomic_bool finished = false;
     pthread_t thread;
     int status = 0;
-    assert_int_equal(pthread_create(&thread, NULL, ask_for_shares, &finished), 0);
+    assert_int_equal(pthread_create(&thread, NULL, ask_for_allocators, &finished), 0);
     for (int i = 0; i < 100 && !status; i++) {
         pid_t child = fork();
         if (!child) {

@@ -5,12 +5,13 @@
 
 #include <pthread.h>
 
-enum { MAX_SHARES = 1024, MAX_STREAMS = 4096 };
+enum { MAX_ALLOCATORS = 1024, MAX_STREAMS = 4096 };
 
 typedef struct {
     CUstream stream;
     snug_account framework;
-    const snug_share_of_device *share; /* the framework's latest when the stream was created */
+    const snug_framework_allocator
+        *allocator; /* the framework's latest when the stream was created */
 } framework_stream;
 
 route routes[MAX_ROUTES];
@@ -22,10 +23,10 @@ static _Atomic(CUmemoryPool) pools[MAX_DEVICES];
 /* The lock guards the rest. It is taken before snug's, never after. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static snug_account creating;
-static const snug_share_of_device *newest_share;
-static snug_share_of_device shares[MAX_SHARES];
+static const snug_framework_allocator *newest_allocator;
+static snug_framework_allocator allocators[MAX_ALLOCATORS];
 static framework_stream streams[MAX_STREAMS];
-static size_t share_count, stream_count;
+static size_t allocator_count, stream_count;
 static struct {
     snug_account latest_framework;
     int logical_devices;
@@ -49,23 +50,23 @@ __attribute__((constructor)) static void watch_forks(void) {
 void snug_shim_begin(snug_account framework) {
     LOCKED;
     creating = framework;
-    newest_share = NULL;
+    newest_allocator = NULL;
 }
 
 void snug_shim_end(void) { snug_shim_begin(SNUG_ACCOUNT_NONE); }
 
-const snug_share_of_device *snug_shim_share(size_t index) {
+const snug_framework_allocator *snug_shim_allocator(size_t index) {
     LOCKED;
-    return index < share_count ? &shares[index] : NULL;
+    return index < allocator_count ? &allocators[index] : NULL;
 }
 
-int shares_device_of(CUmemoryPool pool) {
+int allocators_device_of(CUmemoryPool pool) {
     for (int device = 0; pool && serving && device < MAX_DEVICES; device++)
         if (pools[device] == pool) return device;
     return -1;
 }
 
-void shares_note_pool(CUmemoryPool pool, int device) {
+void allocators_note_pool(CUmemoryPool pool, int device) {
     LOCKED;
     if (!creating || device >= MAX_DEVICES) return;
     devices[device].latest_framework = creating;
@@ -80,17 +81,18 @@ static snug_account next_account(int device) {
     return account < SNUG_ACCOUNTS ? (snug_account)account : SNUG_ACCOUNT_NONE;
 }
 
-void shares_note_threshold(int device, uint64_t threshold) {
+void allocators_note_threshold(int device, uint64_t threshold) {
     LOCKED;
-    if (!creating || share_count == MAX_SHARES) return;
-    shares[share_count] = (snug_share_of_device){creating, next_account(device), device, threshold};
-    newest_share = &shares[share_count++];
+    if (!creating || allocator_count == MAX_ALLOCATORS) return;
+    allocators[allocator_count] =
+        (snug_framework_allocator){creating, next_account(device), device, threshold};
+    newest_allocator = &allocators[allocator_count++];
 }
 
-void shares_note_stream(CUstream stream) {
+void allocators_note_stream(CUstream stream) {
     LOCKED;
     if (creating && stream_count < MAX_STREAMS)
-        streams[stream_count++] = (framework_stream){stream, creating, newest_share};
+        streams[stream_count++] = (framework_stream){stream, creating, newest_allocator};
 }
 
 static framework_stream *find_stream(CUstream stream) {
@@ -105,7 +107,7 @@ static bool has_route(CUstream stream) {
     return false;
 }
 
-bool shares_forget_stream(CUstream stream) {
+bool allocators_forget_stream(CUstream stream) {
     LOCKED;
     if (has_route(stream)) return false;
     framework_stream *known = find_stream(stream);
@@ -128,12 +130,13 @@ void snug_shim_preallocate(int device, size_t bytes) {
     if (devices[device].used) (void)blocks_result(preallocate(device));
 }
 
-snug_status shares_prepare(CUmemoryPool pool, int device, CUstream stream, snug_account *account) {
+snug_status allocators_prepare(CUmemoryPool pool, int device, CUstream stream,
+                               snug_account *account) {
     LOCKED;
     const framework_stream *known = find_stream(stream);
-    *account = !known                                           ? devices[device].latest_framework
-               : known->share && known->share->device == device ? known->share->account
-                                                                : known->framework;
+    *account = !known ? devices[device].latest_framework
+               : known->allocator && known->allocator->device == device ? known->allocator->account
+                                                                        : known->framework;
     snug_status status = devices[device].used ? SNUG_OK : preallocate(device);
     if (status != SNUG_OK) return status;
     devices[device].used = true;

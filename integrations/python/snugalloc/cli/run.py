@@ -7,42 +7,29 @@ import os
 import signal
 import sys
 
-from snugalloc import _environment, _library
+from snugalloc import binding
 from snugalloc.errors import UserError
+from snugalloc.launch import environment
 
 NOT_FOUND, NOT_RUNNABLE = 127, 126
-TRACE_MAGIC = b"\x89SNUGTR\n"
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    for variable, summary in _library.options().items():
+    for variable, summary in binding.options().items():
         flag = "--" + variable.removeprefix("SNUG_").lower().replace("_", "-")
         parser.add_argument(flag, dest=variable, metavar="VALUE", help=summary.replace("%", "%%"))
 
 
 def apply_flags(arguments: argparse.Namespace) -> None:
-    for variable in _library.options():
+    for variable in binding.options():
         if (value := getattr(arguments, variable)) is not None:
             os.environ[variable] = value
-    _library.check(_library.snug.snug_check_options())
+    binding.check(binding.snug.snug_check_options())
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_flags(parser)
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND...")
-
-
-def _make_way(path: str) -> str:
-    """Removes an earlier trace, and nothing else."""
-    try:
-        with open(path, "rb") as existing:
-            if existing.read(len(TRACE_MAGIC)) != TRACE_MAGIC:
-                raise UserError(f"{path} exists and is no trace of snug's; choose another name")
-        os.unlink(path)
-    except OSError as error:
-        if not isinstance(error, FileNotFoundError) or not os.path.isdir(os.path.dirname(path)):
-            raise UserError(f"{path}: {error.strerror}") from error
-    return path
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -51,8 +38,9 @@ def main(arguments: argparse.Namespace) -> int:
         raise UserError("give a command, as in: snug run python train.py")
     apply_flags(arguments)
     if arguments.SNUG_TRACE and arguments.SNUG_TRACE.strip():
-        os.environ["SNUG_TRACE"] = _make_way(os.path.abspath(arguments.SNUG_TRACE.strip()))
-    _environment.prepare()
+        os.environ["SNUG_TRACE"] = trace = os.path.abspath(arguments.SNUG_TRACE.strip())
+        binding.check(binding.snug.snug_trace_may_replace(os.fsencode(trace)))
+    environment.prepare()
     # Python ignores these for itself, and the command would inherit that.
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored, signal.SIG_DFL)

@@ -5,7 +5,7 @@ import os
 import sys
 from ctypes import byref, c_size_t, c_void_p
 
-from snugalloc._library import check, snug
+from snugalloc.binding import check, snug
 from snugalloc.errors import UserError
 
 BLOCK = 8 << 20
@@ -13,7 +13,7 @@ VIRTUAL_MEMORY_SUPPORTED = 102
 
 
 def _run(device: int) -> str:
-    check(snug.snug_set_limit(device, c_size_t(4 * BLOCK)))
+    check(snug.snug_set_limit(device, 4 * BLOCK))
     driver, context, remaps = ctypes.CDLL("libcuda.so.1"), c_void_p(), ctypes.c_int()
 
     def call(name: str, *arguments: object) -> None:
@@ -22,7 +22,7 @@ def _run(device: int) -> str:
 
     def filled(size: int) -> tuple[c_void_p, bytes]:
         pointer, content = c_void_p(), os.urandom(size)
-        check(snug.snug_alloc(byref(pointer), c_size_t(size), device, None))
+        check(snug.snug_alloc(byref(pointer), size, device, None))
         call("cuMemcpyAsync", pointer, content, c_size_t(size), None)
         return pointer, content
 

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from snugalloc._shim import stop
+from snugalloc.frameworks.shim import stop
 
 MIB = 1 << 20
 

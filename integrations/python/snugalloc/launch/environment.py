@@ -11,7 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_STARTUP = os.path.join(_FOLDER, "_startup")
+_STARTUP = os.path.join(_FOLDER, "launch", "startup")
 
 
 def _with_hooks_first(path: str) -> str:

@@ -12,9 +12,11 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from snugalloc import _library, _pytorch, run
-from snugalloc._self_test import VIRTUAL_MEMORY_SUPPORTED
+from snugalloc import binding
+from snugalloc.cli import run
+from snugalloc.cli.self_test import VIRTUAL_MEMORY_SUPPORTED
 from snugalloc.errors import UserError
+from snugalloc.frameworks import pytorch
 
 Finding = tuple[bool, str, str]
 
@@ -23,7 +25,7 @@ add_arguments = run.add_flags
 
 def _options(arguments: argparse.Namespace) -> Iterator[Finding]:
     run.apply_flags(arguments)
-    chosen = [f"{name}={os.environ[name]}" for name in _library.options() if os.environ.get(name)]
+    chosen = [f"{name}={os.environ[name]}" for name in binding.options() if os.environ.get(name)]
     yield (
         True,
         "Options",
@@ -35,9 +37,9 @@ def _self_test(device: int) -> Finding:
     """In a process of its own, so that a fault cannot end the report."""
     variables = {
         **os.environ,
-        **{name: "" for name in _library.options() if name != "SNUG_ALIASING"},
+        **{name: "" for name in binding.options() if name != "SNUG_ALIASING"},
     }
-    command = [sys.executable, "-m", "snugalloc._self_test", str(device)]
+    command = [sys.executable, "-m", "snugalloc.cli.self_test", str(device)]
     done = subprocess.run(command, env=variables, capture_output=True, text=True)
     if done.returncode == 0:
         return True, "  Self-test", done.stdout.strip()
@@ -51,8 +53,8 @@ def _self_test(device: int) -> Finding:
 
 
 def _devices() -> Iterator[Finding]:
-    if _library.snug.snug_check(0):
-        cause = _library.last_error()
+    if binding.snug.snug_check(0):
+        cause = binding.last_error()
         raise UserError(
             f"{cause}. Check nvidia-smi and CUDA_VISIBLE_DEVICES; a login node may have no GPU."
         )
@@ -71,7 +73,7 @@ def _devices() -> Iterator[Finding]:
             f"GPU {device}",
             f"{name.value.decode()}, {size.value / 2**30:.1f} GiB, {support}",
         )
-        _library.check(_library.snug.snug_check(device))
+        binding.check(binding.snug.snug_check(device))
         yield _self_test(device)
 
 
@@ -81,8 +83,8 @@ def _pytorch_class() -> Iterator[Finding]:
         yield True, "PyTorch", "not installed"
         return
     torch = Path(spec.origin).parent
-    state = f"ready ({_pytorch.built_class(torch)})" if _pytorch.has_cuda(torch) else "without CUDA"
-    yield True, "PyTorch", f"{_pytorch.version_of(torch)}, {state}"
+    state = f"ready ({pytorch.built_class(torch)})" if pytorch.has_cuda(torch) else "without CUDA"
+    yield True, "PyTorch", f"{pytorch.version_of(torch)}, {state}"
 
 
 def _other_frameworks() -> Iterator[Finding]:

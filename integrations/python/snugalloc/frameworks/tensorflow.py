@@ -11,8 +11,9 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from snugalloc import _shim
-from snugalloc import _xla_settings as settings
+from snugalloc.binding import Account, FrameworkAllocator
+from snugalloc.frameworks import shim
+from snugalloc.frameworks import xla_settings as settings
 
 ALLOCATOR, ROUTE = "TF_GPU_ALLOCATOR", "cuda_malloc_async"
 RESERVE = "TF_DEVICE_MIN_SYS_MEMORY_IN_MB"
@@ -24,7 +25,7 @@ def _eager_context() -> Any:
 
 def _check_conflicts(options: Any) -> None:
     if settings.word(ALLOCATOR) not in ("", ROUTE):
-        _shim.stop(
+        shim.stop(
             f"{ALLOCATOR}={os.environ[ALLOCATOR]} asks for another allocator than snug: unset it"
         )
     settings.check_unified_memory()
@@ -36,7 +37,7 @@ def _check_conflicts(options: Any) -> None:
         )
 
 
-def _capped_shares(options: Any, shares: list[_shim.Share]) -> list[bool]:
+def _capped_allocators(options: Any, allocators: list[FrameworkAllocator]) -> list[bool]:
     """Whether each one's threshold, TensorFlow's limit for it, comes from a user's setting."""
     experimental = options.experimental
     if (
@@ -45,14 +46,14 @@ def _capped_shares(options: Any, shares: list[_shim.Share]) -> list[bool]:
         or getattr(experimental, "gpu_system_memory_size_in_mb", 0) > 0
         or getattr(experimental, "num_virtual_devices_per_gpu", 0) > 1
     ):
-        return [True] * len(shares)
+        return [True] * len(allocators)
     listed = [int(device) for device in options.visible_device_list.split(",") if device.strip()]
     with_limits = {
         listed[index] if listed else index
         for index, logical in enumerate(experimental.virtual_devices)
         if logical.memory_limit_mb
     }
-    return [share.device in with_limits for share in shares]
+    return [allocator.device in with_limits for allocator in allocators]
 
 
 def _wants_preallocation(options: Any, context: Any) -> bool:
@@ -64,18 +65,18 @@ def _wants_preallocation(options: Any, context: Any) -> bool:
 
 
 def _configure(
-    options: Any, shares: list[_shim.Share], per_device: int | None, preallocate: bool
+    options: Any, allocators: list[FrameworkAllocator], per_device: int | None, preallocate: bool
 ) -> None:
-    for share, capped in zip(shares, _capped_shares(options, shares), strict=True):
-        limit = share.threshold if capped else None
+    for allocator, capped in zip(allocators, _capped_allocators(options, allocators), strict=True):
+        limit = allocator.threshold if capped else None
         if per_device:
-            together = sum(each.threshold for each in shares if each.device == share.device)
+            together = sum(each.threshold for each in allocators if each.device == allocator.device)
             if not capped:
                 limit = per_device
             elif together > per_device:
-                limit = share.threshold * per_device // together
-        wanted = share.threshold if limit is None else min(share.threshold, limit)
-        _shim.configure(share, limit, wanted if preallocate else 0)
+                limit = allocator.threshold * per_device // together
+        wanted = allocator.threshold if limit is None else min(allocator.threshold, limit)
+        shim.configure(allocator, limit, wanted if preallocate else 0)
 
 
 @contextlib.contextmanager
@@ -88,18 +89,18 @@ def _creating_devices(config: Any, context: Any) -> Iterator[None]:
     per_device, preallocate = settings.per_device_limit(), _wants_preallocation(options, context)
     reserve = settings.mebibytes(RESERVE)
     variables = {ALLOCATOR: ROUTE, RESERVE: None if reserve is None else str(reserve)}
-    shares: list[_shim.Share] = []
+    allocators: list[FrameworkAllocator] = []
     try:
         with (
-            _shim.creating_devices(_shim.TENSORFLOW, "TensorFlow") as shares,
+            shim.creating_devices(Account.TENSORFLOW, "TensorFlow") as allocators,
             settings.for_the_framework(**variables),
         ):
             yield
     finally:
         # Allocators outlast a failure of the rest.
-        _configure(options, shares, per_device, preallocate)
-    if not _shim.shares(_shim.TENSORFLOW):
-        _shim.bypassed("TensorFlow")
+        _configure(options, allocators, per_device, preallocate)
+    if not shim.allocators(Account.TENSORFLOW):
+        shim.bypassed("TensorFlow")
 
 
 def _wrap(owner: Any, name: str, config_of: Callable[[dict[str, Any]], Any]) -> None:
@@ -123,10 +124,10 @@ def _default_config() -> Any:
 
 
 def take_over_context(module: Any) -> None:
-    _shim.load()
+    shim.load()
     existing = module.context_safe()
     if existing and existing._initialized and existing.num_gpus():
-        _shim.bypassed("TensorFlow")
+        shim.bypassed("TensorFlow")
     initialize = module.Context.ensure_initialized
 
     @functools.wraps(initialize)

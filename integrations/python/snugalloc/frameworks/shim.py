@@ -4,49 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import os
 import sys
 import threading
 from collections.abc import Iterator
 from typing import NoReturn
 
-from snugalloc import _FOLDER, _library
-
-# As in include/snug_framework.h.
-TENSORFLOW, JAX, CUPY = 2, 3, 4
+from snugalloc import binding
+from snugalloc.binding import Account, FrameworkAllocator
 
 _creating = threading.RLock()
 _shim: ctypes.CDLL | None = None
 _load_error = ""
-
-
-class Share(ctypes.Structure):
-    """One of a framework's allocators; see integrations/shim/shim.h."""
-
-    _fields_ = (
-        ("framework", ctypes.c_int),
-        ("account", ctypes.c_int),
-        ("device", ctypes.c_int),
-        ("threshold", ctypes.c_uint64),
-    )
-
-
-class HeapStats(ctypes.Structure):
-    """The start of snug_stats."""
-
-    _fields_ = (
-        ("earlier", ctypes.c_uint64 * 5),
-        ("held", ctypes.c_uint64),
-        ("peak_held", ctypes.c_uint64),
-        ("limit", ctypes.c_uint64),
-    )
-
-
-def heap_stats(device: int) -> HeapStats:
-    stats = HeapStats()
-    size = ctypes.c_size_t(ctypes.sizeof(stats))
-    _library.check(_library.snug.snug_get_stats(device, ctypes.byref(stats), size))
-    return stats
 
 
 def load(_: object = None) -> None:
@@ -54,12 +22,9 @@ def load(_: object = None) -> None:
     global _shim, _load_error
     if _shim is None:
         try:
-            _shim = ctypes.CDLL(os.path.join(_FOLDER, "snug-libcuda.so.1"))
+            _shim = binding.load_shim()
         except OSError as error:
             _load_error = str(error)
-            return
-        _shim.snug_shim_is_in_front.restype = ctypes.c_bool
-        _shim.snug_shim_share.restype = ctypes.POINTER(Share)
 
 
 def stop(reason: object) -> NoReturn:
@@ -69,11 +34,11 @@ def stop(reason: object) -> NoReturn:
     raise SystemExit(f"snug: {reason}")
 
 
-def shares(framework: int) -> list[Share]:
-    found: list[Share] = []
-    while _shim and (share := _shim.snug_shim_share(ctypes.c_size_t(len(found)))):
-        found.append(share[0])
-    return [share for share in found if share.framework == framework]
+def allocators(framework: Account) -> list[FrameworkAllocator]:
+    found: list[FrameworkAllocator] = []
+    while _shim and (allocator := _shim.snug_shim_allocator(len(found))):
+        found.append(allocator[0])
+    return [allocator for allocator in found if allocator.framework == framework]
 
 
 def has_gpu() -> bool:
@@ -94,7 +59,7 @@ def device_bytes(device: int) -> int:
 
 
 @contextlib.contextmanager
-def creating_devices(framework: int, name: str) -> Iterator[list[Share]]:
+def creating_devices(framework: Account, name: str) -> Iterator[list[FrameworkAllocator]]:
     """Encloses the creation of GPU devices. The list then holds the allocators that are new."""
     if _shim is None:
         stop(f"{name} cannot use snug, whose driver shim did not load: {_load_error}")
@@ -105,14 +70,14 @@ def creating_devices(framework: int, name: str) -> Iterator[list[Share]]:
             "before both if you do not use `snug run`."
         )
     with _creating:
-        earlier = len(shares(framework))
-        created: list[Share] = []
+        earlier = len(allocators(framework))
+        created: list[FrameworkAllocator] = []
         _shim.snug_shim_begin(framework)
         try:
             yield created
         finally:
             _shim.snug_shim_end()
-            created += shares(framework)[earlier:]
+            created += allocators(framework)[earlier:]
 
 
 def bypassed(name: str) -> NoReturn:
@@ -122,14 +87,14 @@ def bypassed(name: str) -> NoReturn:
     )
 
 
-def configure(share: Share, limit: int | None, preallocation: int) -> None:
+def configure(allocator: FrameworkAllocator, limit: int | None, preallocation: int) -> None:
     assert _shim is not None
-    if not share.account:
-        stop(f"GPU {share.device} has more logical devices than snug can keep apart, which is 32")
-    if limit is not None:
-        _library.check(
-            _library.snug.snug_account_set_limit(
-                share.account, share.device, ctypes.c_size_t(limit)
-            )
+    if not allocator.account:
+        stop(
+            f"GPU {allocator.device} has more logical devices than snug can keep apart, which is 32"
         )
-    _shim.snug_shim_preallocate(share.device, ctypes.c_size_t(preallocation))
+    if limit is not None:
+        binding.check(
+            binding.snug.snug_account_set_limit(allocator.account, allocator.device, limit)
+        )
+    _shim.snug_shim_preallocate(allocator.device, preallocation)

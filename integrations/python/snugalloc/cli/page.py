@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Sequence
 from html import escape
+from pathlib import Path
 from typing import Any
+
+from snugalloc.errors import UserError
 
 Points = Sequence[tuple[float, float]]
 WIDTH, HEIGHT, LEFT, BOTTOM, MARGIN, TICKS = 860, 260, 96, 28, 12, 4
 STRETCHES = 20
+OPENING = (
+    '<!doctype html><html lang="en"><meta charset="utf-8">'
+    '<meta name="viewport" content="width=device-width">'
+)
 STYLE = """
 :root { color-scheme: light dark }
 body { font: 15px/1.5 system-ui, sans-serif; max-width: 860px; margin: 2em auto; padding: 0 1em }
@@ -98,9 +107,33 @@ def _growth(figures: dict[str, Any]) -> str:
 def render(name: str, rows: list[tuple[str, str]], figures: dict[str, Any]) -> str:
     summary = "".join(f"<tr><th>{escape(label)}<td>{escape(text)}" for label, text in rows)
     return (
-        '<!doctype html><html lang="en"><meta charset="utf-8">'
-        '<meta name="viewport" content="width=device-width">'
-        f"<title>{escape(name)}: GPU memory</title><style>{STYLE}</style>"
+        f"{OPENING}<title>{escape(name)}: GPU memory</title><style>{STYLE}</style>"
         f"<h1>GPU memory of {escape(name)}</h1><table>{summary}</table>"
         f"{_over_time(figures)}{_peak(figures)}{_growth(figures)}</html>\n"
     )
+
+
+def _is_earlier_page(path: Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(4096).decode(errors="replace")
+    return not start or bool(re.match(f"{re.escape(OPENING)}<title>[^<]*: GPU memory<", start))
+
+
+def save(path: Path, text: str) -> None:
+    """Replaces an earlier page or an empty file, and only once the new page is whole."""
+    content = text.encode(errors="replace")
+    try:
+        if path.exists() and not path.is_file():  # such as /dev/stdout, which holds nothing to lose
+            path.write_bytes(content)
+            return
+        if path.exists() and not _is_earlier_page(path):
+            raise UserError(f"{path} exists and is no page of snug's; choose another name")
+        target = Path(os.path.realpath(path))
+        unfinished = target.with_name(f".snug-{os.urandom(8).hex()}.html")
+        try:
+            unfinished.write_bytes(content)
+            unfinished.replace(target)
+        finally:
+            unfinished.unlink(missing_ok=True)
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}") from error

@@ -6,6 +6,6 @@ from importlib.machinery import PathFinder
 def make_way_for_shim(_: object) -> None:
     """Leaves the driver alone unless a framework that needs the shim is installed."""
     if any(PathFinder.find_spec(name) for name in ("tensorflow", "jaxlib")):
-        from snugalloc import _shim
+        from snugalloc.frameworks import shim
 
-        _shim.load()
+        shim.load()

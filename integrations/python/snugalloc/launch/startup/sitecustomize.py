@@ -11,7 +11,7 @@ def _start() -> None:
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
 
     # By location, so that nothing else of snug's environment becomes importable.
-    spec = PathFinder.find_spec("snugalloc", [os.path.dirname(os.path.dirname(here))])
+    spec = PathFinder.find_spec("snugalloc", [here.rsplit(os.sep, 3)[0]])
     assert spec is not None and spec.loader is not None
     package = sys.modules["snugalloc"] = type(sys)("snugalloc")
     vars(package).update(
@@ -21,9 +21,9 @@ def _start() -> None:
         __package__="snugalloc",
     )
     spec.loader.exec_module(package)
-    from snugalloc import _hooks
+    from snugalloc.launch import hooks
 
-    _hooks.add()
+    hooks.add()
 
     ours = sys.modules.pop("sitecustomize")
     try:

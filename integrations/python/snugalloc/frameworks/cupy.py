@@ -6,11 +6,8 @@ import ctypes
 import gc
 from typing import Any
 
-from snugalloc import _library, _shim
-from snugalloc._library import snug
-from snugalloc._shim import CUPY
-
-OUT_OF_MEMORY, CAPTURE = 1, 9
+from snugalloc import binding
+from snugalloc.binding import Account, Status, snug
 
 
 class _Block:
@@ -39,12 +36,14 @@ class _Allocator:
                 snug.snug_enable_peer_access(device, other)
                 snug.snug_enable_peer_access(other, device)
         if self.limits.setdefault(device, 0) != limit:
-            _library.check(snug.snug_account_set_limit(CUPY, device, ctypes.c_size_t(limit or -1)))
+            binding.check(
+                snug.snug_account_set_limit(Account.CUPY, device, limit or binding.NO_LIMIT)
+            )
             self.limits[device] = limit
         return limit
 
     def free(self, address: ctypes.c_void_p, stream: Any, call: Any = snug.snug_free) -> None:
-        if call(address) == CAPTURE:
+        if call(address) == Status.CAPTURE:
             self.freed_in_capture.append((address, stream))
 
     def malloc(self, size: int) -> Any:
@@ -55,17 +54,17 @@ class _Allocator:
         waiting, self.freed_in_capture = self.freed_in_capture, []
         for block in waiting:
             self.free(*block)
-        request = ctypes.byref(address), ctypes.c_size_t(size), device, ctypes.c_void_p(stream.ptr)
-        status = snug.snug_account_alloc(CUPY, *request)
-        if status == OUT_OF_MEMORY:
+        request = ctypes.byref(address), size, device, stream.ptr
+        status = snug.snug_account_alloc(Account.CUPY, *request)
+        if status == Status.OUT_OF_MEMORY:
             gc.collect()
-            status = snug.snug_account_alloc(CUPY, *request)
-        if status == CAPTURE:
+            status = snug.snug_account_alloc(Account.CUPY, *request)
+        if status == Status.CAPTURE:
             return self.own_pool.malloc(size)
-        if status == OUT_OF_MEMORY:
-            held = _shim.heap_stats(device).held
+        if status == Status.OUT_OF_MEMORY:
+            held = binding.stats(device).held
             raise self.cuda.memory.OutOfMemoryError(size, held, limit)
-        _library.check(status)
+        binding.check(status)
         owner = _Block(self, address, stream)
         return self.cuda.MemoryPointer(
             self.cuda.UnownedMemory(address.value, size, owner, device), 0

@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from snugalloc import _FOLDER, _LIBRARY, _library
+from snugalloc import _FOLDER, _LIBRARY, binding
 from snugalloc.errors import UserError
 
 SOURCES = Path(_FOLDER) / "pytorch_class"
@@ -156,7 +156,7 @@ def take_over(extension: Any) -> None:
     torch = Path(extension.__file__).parent
     if not has_cuda(torch):
         return
-    _library.check(_library.snug.snug_check_options())
+    binding.check(binding.snug.snug_check_options())
     for variable in _REGISTER_EVERYTHING:
         if os.environ.pop(variable, "0") != "0":
             print(f"snug: {variable} is ignored, since snug may remap memory", file=sys.stderr)

@@ -8,11 +8,12 @@ import os
 from pathlib import Path
 from typing import Any
 
-from snugalloc import _FOLDER, _LIBRARY, _traces
+from snugalloc import _FOLDER, _LIBRARY
+from snugalloc.cli import traces
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    _traces.add_arguments(parser)
+    traces.add_arguments(parser)
     parser.add_argument("--capacity", metavar="SIZE", help="memory to play it in, such as 12GiB")
     parser.add_argument("--fit", action="store_true", help="find the least memory that it needs")
     parser.add_argument("--simulate", action="store_true", help="leave a real GPU alone")
@@ -37,7 +38,7 @@ def replay(
         mode,
         *([] if capacity is None else [capacity]),
     ]
-    result, _ = _traces.feed(command, trace, device, environment)
+    result = traces.feed(command, trace, device, environment)
     if result["completed"] and "peak_held" in result:
         result["footprint_waste"] = result["peak_held"] / result["peak_live"] - 1
     if "smallest_capacity" in result:

@@ -1,0 +1,126 @@
+"""snug's C interface for Python: the only place that repeats its numbers, layouts and signatures.
+
+tests/integrations/test_binding.py compares everything here with the headers.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import enum
+import os
+from ctypes import POINTER, c_bool, c_char_p, c_int, c_size_t, c_uint64, c_void_p
+from typing import Any
+
+from snugalloc import _FOLDER, _LIBRARY
+from snugalloc.errors import UserError
+
+NO_LIMIT = c_size_t(-1).value
+
+
+class Status(enum.IntEnum):
+    """The values of snug_status that Python tells apart. Success is 0."""
+
+    OUT_OF_MEMORY = 1
+    CAPTURE = 9
+
+
+class Account(enum.IntEnum):
+    NONE = 0
+    PYTORCH = 1
+    TENSORFLOW = 2
+    JAX = 3
+    CUPY = 4
+
+
+class Option(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("help", c_char_p))
+
+
+class Stats(ctypes.Structure):
+    _fields_ = tuple(
+        (name, c_uint64)
+        for name in (
+            *("requested", "peak_requested", "live", "pending", "cached", "held", "peak_held"),
+            *("limit", "preallocated", "allocations", "frees", "failures", "handles", "mappings"),
+            *("address_space", "waits", "host_live", "host_held", "host_allocated"),
+        )
+    )
+
+
+class FrameworkAllocator(ctypes.Structure):
+    """An allocator of TensorFlow's or JAX's that the driver shim serves."""
+
+    _fields_ = (
+        ("framework", c_int),
+        ("account", c_int),
+        ("device", c_int),
+        ("threshold", c_uint64),
+    )
+
+
+# Each function's result, then its parameters.
+Signatures = dict[str, tuple[Any, ...]]
+
+CALLS: Signatures = {
+    "snug_last_error": (c_char_p,),
+    "snug_alloc": (c_int, POINTER(c_void_p), c_size_t, c_int, c_void_p),
+    "snug_free": (c_int, c_void_p),
+    "snug_enable_peer_access": (c_int, c_int, c_int),
+    "snug_trim": (c_int, c_int, c_size_t),
+    "snug_set_limit": (c_int, c_int, c_size_t),
+    "snug_get_stats": (c_int, c_int, POINTER(Stats), c_size_t),
+    "snug_check": (c_int, c_int),
+    "snug_option_at": (POINTER(Option), c_size_t),
+    "snug_check_options": (c_int,),
+    "snug_account_alloc": (c_int, c_int, POINTER(c_void_p), c_size_t, c_int, c_void_p),
+    "snug_account_set_limit": (c_int, c_int, c_int, c_size_t),
+    "snug_trace_may_replace": (c_int, c_char_p),
+    "snug_torch_attach": (None,),
+}
+
+SHIM_CALLS: Signatures = {
+    "snug_shim_is_in_front": (c_bool,),
+    "snug_shim_begin": (None, c_int),
+    "snug_shim_end": (None,),
+    "snug_shim_allocator": (POINTER(FrameworkAllocator), c_size_t),
+    "snug_shim_preallocate": (None, c_int, c_size_t),
+}
+
+
+def _load(path: str, calls: Signatures) -> ctypes.CDLL:
+    library = ctypes.CDLL(path)
+    for name, (result, *parameters) in calls.items():
+        function = getattr(library, name)
+        function.restype, function.argtypes = result, parameters
+    return library
+
+
+snug = _load(_LIBRARY, CALLS)
+
+
+def load_shim() -> ctypes.CDLL:
+    """This loads the driver too, and raises OSError if there is none."""
+    return _load(os.path.join(_FOLDER, "snug-libcuda.so.1"), SHIM_CALLS)
+
+
+def last_error() -> str:
+    return str(snug.snug_last_error().decode(errors="replace"))
+
+
+def check(status: int) -> None:
+    if status:
+        raise UserError(last_error())
+
+
+def stats(device: int) -> Stats:
+    found = Stats()
+    check(snug.snug_get_stats(device, found, ctypes.sizeof(found)))
+    return found
+
+
+def options() -> dict[str, str]:
+    """Each SNUG_ variable, with its help."""
+    found: dict[str, str] = {}
+    while option := snug.snug_option_at(len(found)):
+        found[option[0].name.decode()] = option[0].help.decode()
+    return found

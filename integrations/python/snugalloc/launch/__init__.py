@@ -1,0 +1,1 @@
+"""How snug reaches a Python and its children. Every Python loads this, so it stays light."""
