@@ -19,10 +19,6 @@ static void hold(physical *physical) {
     spent += physical->size;
 }
 
-void bytes_create(physical *physical) {
-    if (config.bytes == BYTES_ALL) hold(physical);
-}
-
 void bytes_destroy(physical *physical) {
     if (!physical->bytes) return;
     munmap(physical->bytes, physical->size);
@@ -50,6 +46,7 @@ void bytes_note_kernel(void) {
 unsigned char *bytes_at(uint64_t address, uint64_t *size) {
     const view *view = config.bytes == BYTES_NONE ? NULL : view_at(address);
     if (!view) return NULL;
+    if (config.bytes == BYTES_ALL && !view->physical->bytes) hold(view->physical);
     *size = min_of(*size, view->at.address + view->at.size - address);
     return view->physical->bytes ? view->physical->bytes + (address - view->at.address) : NULL;
 }

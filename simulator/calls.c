@@ -50,6 +50,7 @@ static void configure(void) {
         .context_bytes = setting("SIMGPU_CONTEXT_SIZE", 0, true),
         .largest_reservation = setting("SIMGPU_LARGEST_RESERVATION", UINT64_MAX, true),
         .lag = setting("SIMGPU_LAG", 200, false),
+        .lag_seed = setting("SIMGPU_LAG_SEED", 0, false),
         .deadlock_ms = setting("SIMGPU_DEADLOCK_MS", 30000, false),
         .device_count = (int)min_of(setting("SIMGPU_DEVICES", 1, false), SIMGPU_MAX_DEVICES),
         .driver_version = (int)setting("SIMGPU_DRIVER_VERSION", 13000, false),
@@ -78,7 +79,10 @@ static CUresult injected(void) {
     return calls_until_failure && !--calls_until_failure ? failure : CUDA_SUCCESS;
 }
 
-static pthread_once_t configured = PTHREAD_ONCE_INIT;
+void configure_once(void) {
+    static pthread_once_t configured = PTHREAD_ONCE_INIT;
+    pthread_once(&configured, configure);
+}
 
 static void join_card(void) {
     const char *path = getenv("SIMGPU_CARD");
@@ -95,7 +99,7 @@ static void inject(void) {
 CUresult cuInit(unsigned flags) {
     DEMAND(!flags);
     CHECK(forked ? CUDA_ERROR_NOT_INITIALIZED : injected());
-    pthread_once(&configured, configure);
+    configure_once();
     if (!config.device_count) return CUDA_ERROR_NO_DEVICE;
     static pthread_once_t joined = PTHREAD_ONCE_INIT;
     pthread_once(&joined, join_card);
@@ -104,7 +108,7 @@ CUresult cuInit(unsigned flags) {
 }
 
 CUresult cuDriverGetVersion(int *version) {
-    pthread_once(&configured, configure);
+    configure_once();
     *version = config.driver_version;
     return CUDA_SUCCESS;
 }
@@ -176,6 +180,7 @@ CUresult cuGetErrorName(CUresult error, const char **name) {
         NAMED(CUDA_ERROR_NOT_SUPPORTED)
         NAMED(CUDA_ERROR_CONTEXT_IS_DESTROYED)
         NAMED(CUDA_ERROR_TOO_MANY_PEERS)
+        NAMED(CUDA_ERROR_LAUNCH_FAILED)
         NAMED(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
         NAMED(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED)
         NAMED(CUDA_ERROR_STREAM_CAPTURE_ISOLATION)

@@ -140,6 +140,14 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *executable, CUgraph graph,
     return CUDA_SUCCESS;
 }
 
+/* The function reads and writes memory through calls of its own. */
+static CUresult replay_unlocked(const work *node) {
+    sim_unlock();
+    int failure = node->replay();
+    sim_lock();
+    return failure ? CUDA_ERROR_LAUNCH_FAILED : CUDA_SUCCESS;
+}
+
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
     CUgraph graph = (CUgraph)executable;
     queue *queue;
@@ -148,6 +156,7 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
     for (size_t i = 0; i < graph->node_count; i++) {
         work node = copy_of(&graph->nodes[i]);
         CHECK(queue_submit(queue, &node));
+        if (node.replay && !queue->capture) CHECK(replay_unlocked(&node));
     }
     return CUDA_SUCCESS;
 }

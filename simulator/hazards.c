@@ -16,7 +16,18 @@ typedef struct touch {
 
 static void *claims;
 
-CUresult hazards_check_range(const queue *queue, uint64_t address, uint64_t size, bool any_device) {
+static size_t count_ranges(const work *work) {
+    return work->kind == WORK_DECLARED ? work->size / sizeof(simgpu_range) : 2;
+}
+
+/* Other work has a source and a target, and one that is not on a device is empty. */
+static simgpu_range range_of(const work *work, size_t index) {
+    if (work->kind == WORK_DECLARED) return ((const simgpu_range *)work->staged)[index];
+    uint64_t address = index ? work->target : work->source;
+    return (simgpu_range){address, address ? work->size : 0, .writes = index};
+}
+
+static CUresult check_range(const queue *queue, uint64_t address, uint64_t size, bool any_device) {
     CUcontext context = queue->context->owner;
     for (uint64_t at = address; at < address + size;) {
         const view *view = view_at(at);
@@ -28,6 +39,14 @@ CUresult hazards_check_range(const queue *queue, uint64_t address, uint64_t size
         bool by_peer = view->plain && context->peers >> view->physical->device & 1;
         DEMAND(any_device || by_peer || view->access >> context->device & 1);
         at = view->at.address + view->at.size;
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult hazards_check_access(const queue *queue, const work *work) {
+    for (size_t i = 0; i < count_ranges(work); i++) {
+        simgpu_range range = range_of(work, i);
+        CHECK(check_range(queue, range.address, range.size, work->any_device));
     }
     return CUDA_SUCCESS;
 }
@@ -63,8 +82,8 @@ static void forget(touch *touch) {
     touch->view = NULL;
 }
 
-void hazards_begin(const queue *queue, operation *operation, uint64_t address, uint64_t size,
-                   bool writes) {
+static void begin_range(const queue *queue, operation *operation, uint64_t address, uint64_t size,
+                        bool writes) {
     for (uint64_t at = address; at < address + size;) {
         view *view = view_at(at);
         uint64_t end = min_of(address + size, view->at.address + view->at.size);
@@ -84,6 +103,13 @@ void hazards_begin(const queue *queue, operation *operation, uint64_t address, u
         operation->touches = fresh;
         view->touches++;
         at = end;
+    }
+}
+
+void hazards_begin(const queue *queue, operation *operation) {
+    for (size_t i = 0; i < count_ranges(&operation->work); i++) {
+        simgpu_range range = range_of(&operation->work, i);
+        begin_range(queue, operation, range.address, range.size, range.writes);
     }
 }
 

@@ -73,7 +73,6 @@ static CUresult create(int device, uint64_t size, physical **created) {
     CHECK(charge(device, size));
     physical *fresh = *created = sim_calloc(sizeof *fresh);
     *fresh = (physical){.device = device, .size = size, .references = 1};
-    bytes_create(fresh);
     spend(fresh, CREATE)->creates++;
     ledgers[device].handles++;
     return CUDA_SUCCESS;

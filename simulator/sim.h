@@ -17,10 +17,12 @@ typedef enum { BYTES_NONE, BYTES_ALL, BYTES_COPIED } bytes_mode;
 
 typedef struct {
     uint64_t device_bytes, context_bytes, page_cache_bytes, largest_reservation, lag, deadlock_ms;
+    uint64_t lag_seed; /* 0: all streams lag alike */
     int device_count, driver_version, max_peers;
-    bytes_mode bytes;
+    _Atomic bytes_mode bytes; /* it changes while the process runs */
     simgpu_process_kind process_kind;
     bool virtual_memory, peer_access, host_backing, host_backing_lies, rdma_lies, integrated;
+    bool real_values;
 } sim_config;
 
 extern sim_config config;
@@ -30,6 +32,7 @@ extern sim_config config;
 
 /* ---- calls.c ---- */
 
+void configure_once(void);
 CUresult call_begin(bool may_fail);
 void call_end(const CUresult *began);
 void sim_lock(void);
@@ -134,7 +137,6 @@ void plain_destroy(view *view);
 
 /* ---- bytes.c ---- */
 
-void bytes_create(physical *physical);
 void bytes_destroy(physical *physical);
 
 /* Prepares a range for data from the host, and tells whether it will keep any of them. */
@@ -146,7 +148,15 @@ unsigned char *bytes_at(uint64_t address, uint64_t *size);
 
 /* ---- streams.c ---- */
 
-typedef enum { WORK_NONE, WORK_SET, WORK_COPY, WORK_FILL, WORK_VERIFY, WORK_HOST } work_kind;
+typedef enum {
+    WORK_NONE,
+    WORK_SET,
+    WORK_COPY,
+    WORK_FILL,
+    WORK_VERIFY,
+    WORK_HOST,
+    WORK_DECLARED
+} work_kind;
 
 /* Device addresses are 0 where unused. */
 typedef struct {
@@ -154,8 +164,10 @@ typedef struct {
     uint64_t target, source, size;
     uint64_t value, stride,
         result; /* set: the byte; fill and verify: as in bench/probe/kernels.cu */
-    void *host_target, *staged;
+    void *host_target;
+    void *staged; /* `size` bytes that the work owns: a copy's data, or the declared ranges */
     CUhostFn function;
+    int (*replay)(void);
     bool any_device; /* a peer copy needs no access */
 } work;
 
@@ -218,9 +230,8 @@ bool is_pinned(uint64_t address, uint64_t size);
 
 /* ---- hazards.c ---- */
 
-CUresult hazards_check_range(const queue *queue, uint64_t address, uint64_t size, bool any_device);
-void hazards_begin(const queue *queue, operation *operation, uint64_t address, uint64_t size,
-                   bool writes);
+CUresult hazards_check_access(const queue *queue, const work *work);
+void hazards_begin(const queue *queue, operation *operation);
 void hazards_end(operation *operation);
 void hazards_unmapping(view *view);
 

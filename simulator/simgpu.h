@@ -55,6 +55,27 @@ void simgpu_unclaim(CUdeviceptr address, size_t size);
 /* Holds the stream, as a kernel that waits for the host would, until `*open` is true. */
 void simgpu_block_stream(CUstream stream, const atomic_bool *open);
 
+/* Real values: the caller computes what kernels would, and says which bytes they use.
+ *
+ * This waits for all work. From then on all memory holds real bytes, work takes effect when it is
+ * submitted although it finishes as late as ever, and kernels that compute nothing are refused. */
+void simgpu_use_real_values(void);
+
+/* These act at once, and are no work on any stream. */
+CUresult simgpu_read(void *target, CUdeviceptr source, size_t size);
+CUresult simgpu_write(CUdeviceptr target, const void *source, size_t size);
+
+typedef struct {
+    uint64_t address, size;
+    bool writes;
+} simgpu_range;
+
+/* Submits a kernel that uses these ranges. If the stream is being captured, each launch of the
+ * graph calls `replay`, if any, on the launching thread; a result other than 0 fails that launch.
+ */
+CUresult simgpu_launch(CUstream stream, const simgpu_range *ranges, size_t count,
+                       int (*replay)(void));
+
 /* Makes this thread's `nth` driver call from now fail, or none for 0. Gives the count it replaces.
  */
 uint64_t simgpu_fail_call(uint64_t nth, CUresult result);

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-enum { POLLS_OF_A_WAIT = 8 };
+enum { POLLS_OF_A_WAIT = 8, SUBMISSIONS_OF_A_LAG = 64 };
 
 /* The handle that callers hold. A destroyed one is the next to be handed out. */
 struct CUstream_st {
@@ -170,25 +170,39 @@ CUresult queue_join_implicit(queue *joining) {
     return CUDA_SUCCESS;
 }
 
+static uint64_t mix(uint64_t state, uint64_t more) {
+    return scramble((state ^ state >> 32) + more);
+}
+
+/* With a seed each stream has a lag of its own, which is drawn anew now and then. Half of the draws
+ * are cut short, so that prompt streams run beside tardy ones. */
+static uint64_t lag_of(const queue *queue) {
+    if (!config.lag_seed) return config.lag;
+    uint64_t draw =
+        mix(mix(scramble(config.lag_seed), queue->id), submissions / SUBMISSIONS_OF_A_LAG);
+    draw = mix(draw, 0) >> 24;
+    return (draw / 2) % ((draw % 2 ? config.lag : config.lag / 32) + 1);
+}
+
 CUresult queue_submit(queue *queue, const work *work) {
     if (queue->capture) {
         capture_add(queue->capture, work);
         return CUDA_SUCCESS;
     }
-    CUresult result = queue_join_implicit(queue);
-    if (!result && work->target)
-        result = hazards_check_range(queue, work->target, work->size, work->any_device);
-    if (!result && work->source)
-        result = hazards_check_range(queue, work->source, work->size, work->any_device);
+    CUresult result = queue_join_implicit(queue) ?: hazards_check_access(queue, work);
     if (result) {
         free(work->staged);
         return result;
     }
     operation *submitted = queue_append(queue);
     submitted->work = *work;
-    submitted->due = ++submissions + 1 + config.lag;
-    if (work->source) hazards_begin(queue, submitted, work->source, work->size, false);
-    if (work->target) hazards_begin(queue, submitted, work->target, work->size, true);
+    submissions++;
+    submitted->due = submissions + 1 + lag_of(queue);
+    hazards_begin(queue, submitted);
+    if (config.real_values && work->kind != WORK_HOST) {
+        work_run(work);
+        submitted->work.kind = WORK_NONE;
+    }
     advance();
     return CUDA_SUCCESS;
 }

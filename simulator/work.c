@@ -48,6 +48,7 @@ void work_run(const work *work) {
 static CUresult submit(CUstream stream, const work *work) {
     queue *queue;
     CALL;
+    if (work->kind == WORK_NONE && config.real_values) return CUDA_ERROR_NOT_SUPPORTED;
     if (work->kind != WORK_HOST) bytes_note_kernel();
     CHECK(queue_of(stream, &queue));
     return queue_submit(queue, work);

@@ -1,10 +1,11 @@
-"""The same losses as on PyTorch's own allocator. In a rehearsal all losses are zero."""
+"""The same losses as on PyTorch's own allocator. In a rehearsal the CPU computes them."""
 
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 DETERMINISTIC = {"CUBLAS_WORKSPACE_CONFIG": ":4096:8", "TORCHINDUCTOR_DETERMINISTIC": "1"}
+REAL_VALUES = {"SIMGPU_VALUES": "1"}  # a real card ignores it
 
 
 @pytest.mark.parametrize(
@@ -27,8 +28,11 @@ def test_bit_identical(scenario, tmp_path, manner, options):
             "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / route),
             "TORCHINDUCTOR_COMPILE_THREADS": "1",
         }
-        return scenario(f"answers.{manner}", route, **options, **DETERMINISTIC, **cache).stdout
+        return scenario(
+            f"answers.{manner}", route, **options, **DETERMINISTIC, **REAL_VALUES, **cache
+        ).stdout
 
     with ThreadPoolExecutor() as pool:
         ours, theirs = pool.map(losses, ("run", "native"))
-    assert ours.count("0x") >= 2 and ours.split() == theirs.split()
+    assert ours.count("0x") >= 2 and "0x0.0p+0" not in ours and "nan" not in ours
+    assert ours.split() == theirs.split()

@@ -1,18 +1,40 @@
-"""Training in each manner. With real kernels, the losses must be PyTorch's own, bit for bit."""
+"""Training in each manner. The losses must be those on PyTorch's own allocator, bit for bit.
+
+On the simulator these need SIMGPU_VALUES=1, and train smaller models.
+"""
+
+import hashlib
+import sys
 
 import torch
 import torch.distributed as distributed
-from device import block, show
-from gauges import GIB, SIMULATED
-from models import UNet3D, transformer
+from device import block
+from gauges import GIB, SIMULATED, ledger
+from models import UNet3D, show_losses, small_transformer, small_unet, transformer
 
-MODELS = [
-    (lambda: UNet3D((8, 16, 32)), lambda: torch.randn(2, 1, 48, 48, 48)),
-    # With the batch first, PyTorch 2.11 compiles a layer norm that reads other threads' stores with
-    # no barrier between, so that its result varies on any allocator.
-    (lambda: transformer(layers=1, batch_first=False), lambda: torch.randint(8000, (128, 8))),
-]
-STEPS = 6
+# With the batch first, PyTorch 2.11 compiles a layer norm that reads other threads' stores with
+# no barrier between, so that its result varies on any allocator.
+if SIMULATED:
+    MODELS = [
+        (small_unet, lambda: torch.randn(2, 1, 32, 32, 32)),
+        (lambda: small_transformer(batch_first=False), lambda: torch.randint(2000, (32, 12))),
+    ]
+else:
+    MODELS = [
+        (lambda: UNet3D((8, 16, 32)), lambda: torch.randn(2, 1, 48, 48, 48)),
+        (lambda: transformer(layers=1, batch_first=False), lambda: torch.randint(8000, (128, 8))),
+    ]
+STEPS = 4 if SIMULATED else 6
+# Inductor's kernels compute nothing on the simulator. This backend makes the same trees of graphs.
+GRAPHED = {"backend": "cudagraphs"} if SIMULATED else {"mode": "reduce-overhead"}
+
+
+def _remap(step_number):
+    """Under a limit, a block this large can only be made of what the step has freed."""
+    if SIMULATED:
+        block(torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated())
+    else:
+        block(GIB // 2 + step_number * GIB // 16)
 
 
 def _each_model(manner):
@@ -29,9 +51,18 @@ def _each_model(manner):
             optimizer.step()
             return loss.detach()
 
+        # Reading a loss waits for the stream, which would hide races between one step and the next.
+        losses = []
         for n, loss in enumerate(manner(model, step, [make_batch() for _ in range(STEPS)])):
-            show(loss)
-            block(GIB // 2 + n * GIB // 16)  # under a limit, this remaps what the step has freed
+            losses.append(loss.clone())
+            _remap(n)
+        show_losses(losses)
+        weights = torch.cat([each.detach().cpu().flatten() for each in model.parameters()])
+        print("weights", hashlib.sha256(weights.numpy().tobytes()).hexdigest(), flush=True)
+
+
+def plain():
+    _each_model(lambda model, step, batches: (step(model, batch.cuda()) for batch in batches))
 
 
 def prefetching():
@@ -68,7 +99,7 @@ def whole_step_graph():
 
 def reduce_overhead():
     def manner(model, step, batches):
-        compiled = torch.compile(model, mode="reduce-overhead")
+        compiled = torch.compile(model, **GRAPHED)
         return (step(compiled, batch.cuda()) for batch in batches)
 
     _each_model(manner)
@@ -84,6 +115,13 @@ def one_rank_ddp():
     distributed.destroy_process_group()
 
 
+def on_the_simulator():
+    """The manners that need no compiler, in one process. Then the figures that a test may need."""
+    for manner in (plain, prefetching):
+        manner()
+    print("peak", torch.cuda.max_memory_allocated(), "unmaps", ledger().unmaps, file=sys.stderr)
+
+
 def in_host_memory():
     """Under a limit of 2 MiB, with overflow. What callers do that may look at a pointer."""
     values = torch.arange(1 << 22).cuda()
@@ -91,5 +129,7 @@ def in_host_memory():
         0, values % 7, torch.ones(1 << 22, device="cuda")
     )
     assert torch.from_dlpack(values.__dlpack__()).data_ptr() == values.data_ptr()
-    show(counts[3])
-    show(torch.compile(lambda x: (x * 3 + 1).sum())(values).double())
+    compiled = torch.compile(
+        lambda x: (x * 3 + 1).sum(), backend="aot_eager" if SIMULATED else "inductor"
+    )
+    show_losses([counts[3], compiled(values).double()])

@@ -1,15 +1,8 @@
 """The drop-in scenarios must notice a bug. Each here replaces one call that the class makes."""
 
-import subprocess
-
 import pytest
 
 NOTHING = "int {}(void) {{ return 0; }}".format
-PASSING_ON = """
-#include <dlfcn.h>
-#include <stddef.h>
-#define REAL(name) ((int (*)())dlsym(dlopen("libsnug.so", RTLD_LAZY | RTLD_NOLOAD), #name))
-"""
 NO_POOLS = """int snug_pool_alloc(int account, void **ptr, size_t size, int device) {
     return REAL(snug_account_alloc)(account, ptr, size, device, NULL); }"""
 SHIFTED = """int snug_open_shared(void *ticket, int device, char **ptr) {
@@ -36,11 +29,8 @@ BUGS = [
 
 
 @pytest.mark.parametrize(("name", "bug", "variables"), BUGS, ids=[each[0] for each in BUGS])
-def test_is_noticed(scenario, tmp_path, name, bug, variables):
-    library = tmp_path / "bug.so"
-    command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library]
-    subprocess.run(command, input=PASSING_ON + bug, text=True, check=True)
-    done = scenario(name, "run", status=None, LD_PRELOAD=str(library), **variables)
+def test_is_noticed(scenario, planted, name, bug, variables):
+    done = scenario(name, "run", status=None, LD_PRELOAD=planted(bug), **variables)
     if done.returncode == 0:
         assert done.stdout != scenario(name, "run", **variables).stdout
     else:

@@ -85,6 +85,58 @@ TEST(work_lags_behind_the_host) {
     OK(cuEventDestroy(event));
 }
 
+/* How many submissions to a stream are made before its first is seen to have finished. */
+static int observed_lag(void *block, CUstream stream) {
+    CUevent event;
+    int lag = 0;
+    OK(cuEventCreate(&event, 0));
+    work_on(block, 1, stream);
+    OK(cuEventRecord(event, stream));
+    for (; cuEventQuery(event) == CUDA_ERROR_NOT_READY; lag++) work_on(block, 1, stream);
+    OK(cuEventDestroy(event));
+    OK(cuCtxSynchronize());
+    return lag;
+}
+
+/* Its status is a digest of the lags, or 0 unless some were short and some long. */
+static int digest_of_lags(void *seed) {
+    CUdeviceptr block;
+    int shortest = 200, longest = 0, digest = 0;
+    set("SIMGPU_LAG_SEED", seed);
+    use_device(0);
+    OK(cuMemAlloc(&block, 1));
+    for (int i = 0; i < 40; i++) {
+        int lag = observed_lag((void *)block, new_stream());
+        if (lag < shortest) shortest = lag;
+        if (lag > longest) longest = lag;
+        digest = (digest * 31 + lag) % 251;
+    }
+    return shortest < 10 && longest > 100 && longest <= 200 ? 1 + digest : 0;
+}
+
+TEST(a_seed_gives_each_stream_its_own_repeatable_lag) {
+    int first = in_child(digest_of_lags, "1"), second = in_child(digest_of_lags, "2");
+    assert_true(first > 0 && second > 0 && first != second);
+    assert_int_equal(in_child(digest_of_lags, "1"), first);
+}
+
+TEST(real_values_appear_at_once_but_their_work_stays_unfinished) {
+    CUdeviceptr block;
+    char byte = 0;
+    simgpu_use_real_values();
+    simgpu_count_violations();
+    CUstream writer = new_stream(), other = new_stream();
+    OK(cuMemAlloc(&block, 2));
+    work_on((void *)block, 1, writer);
+    OK(simgpu_read(&byte, block, 1));
+    assert_int_equal(byte, 1);
+    assert_int_equal(cuStreamQuery(writer), CUDA_ERROR_NOT_READY);
+    OK(simgpu_launch(other, &(simgpu_range){block + 1, 1, .writes = true}, 1, NULL));
+    assert_int_equal(simgpu_violations(SIMGPU_UNFENCED_STREAM), 0);
+    OK(simgpu_launch(other, &(simgpu_range){block, 2, .writes = false}, 1, NULL));
+    assert_int_equal(simgpu_violations(SIMGPU_UNFENCED_STREAM), 1);
+}
+
 TEST(a_large_device_costs_no_host_memory) {
     struct rusage before, after;
     OK(getrusage(RUSAGE_SELF, &before));
@@ -96,4 +148,6 @@ TEST(a_large_device_costs_no_host_memory) {
 
 RUN_TESTS(CASE(handles_map_and_unmap_only_whole), CASE(aliases_share_real_bytes),
           CASE(the_verify_kernel_counts_wrong_words), CASE(work_lags_behind_the_host),
+          CASE(a_seed_gives_each_stream_its_own_repeatable_lag),
+          CASE(real_values_appear_at_once_but_their_work_stays_unfinished),
           CASE(a_large_device_costs_no_host_memory))
