@@ -96,9 +96,12 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
     return CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
 }
 
-CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id,
-                                CUgraph *graph, const CUgraphNode **dependencies,
-                                const CUgraphEdgeData **edges, size_t *count) {
+CUresult capture_info_v3(CUstream, CUstreamCaptureStatus *, cuuint64_t *, CUgraph *,
+                         const CUgraphNode **, const void **, size_t *)
+    EXPORTED_AS(cuStreamGetCaptureInfo_v3);
+CUresult capture_info_v3(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id,
+                         CUgraph *graph, const CUgraphNode **dependencies, const void **edges,
+                         size_t *count) {
     queue *queue;
     CALL;
     CHECK(queue_of(stream, &queue));
@@ -116,8 +119,15 @@ CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, 
     return CUDA_SUCCESS;
 }
 
+CUresult capture_info_v2(CUstream, CUstreamCaptureStatus *, cuuint64_t *, CUgraph *,
+                         const CUgraphNode **, size_t *) EXPORTED_AS(cuStreamGetCaptureInfo_v2);
+CUresult capture_info_v2(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id,
+                         CUgraph *graph, const CUgraphNode **dependencies, size_t *count) {
+    return capture_info_v3(stream, status, id, graph, dependencies, NULL, count);
+}
+
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
-    return cuStreamGetCaptureInfo(stream, status, NULL, NULL, NULL, NULL, NULL);
+    return capture_info_v3(stream, status, NULL, NULL, NULL, NULL, NULL);
 }
 
 CUresult cuGraphGetNodes(CUgraph graph, CUgraphNode *nodes, size_t *count) {

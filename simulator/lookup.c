@@ -11,6 +11,7 @@ static const struct {
     int since;
 } changed[] = {{"cuCtxCreate", "_v2", "_v4", 12050},
                {"cuCtxGetDevice", "", "_v2", 13000},
+               {"cuStreamGetCaptureInfo", "_v2", "_v3", 12030},
                {"cuStreamGetCtx", "", "_v2", 12050}};
 
 static void *find(void *library, const char *name, const char *suffix) {
