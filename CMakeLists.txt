@@ -30,15 +30,18 @@ target_link_libraries(snug_core PUBLIC cuda_header Threads::Threads ${CMAKE_DL_L
 # The warm path reads back what it has just stored, which merged stores make slower.
 target_compile_options(snug_core PRIVATE -fno-tree-vectorize)
 
-file(GLOB pytorch_sources CONFIGURE_DEPENDS integrations/pytorch/*.c)
-add_library(snug SHARED ${pytorch_sources})
+file(GLOB integration_sources CONFIGURE_DEPENDS integrations/common/*.c integrations/pytorch/*.c)
+add_library(snug SHARED ${integration_sources})
+target_include_directories(snug PRIVATE integrations/common)
 target_link_libraries(snug PRIVATE snug_core)
 target_include_directories(snug INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 # PyTorch's exceptions pass through snug_torch_malloc. Unloading would orphan live blocks.
 target_compile_options(snug PRIVATE -fexceptions)
 target_link_options(snug PRIVATE -Wl,-z,nodelete -Wl,-Bsymbolic-functions)
 
-add_library(snugguard MODULE integrations/python/guard.c)
+add_library(snugguard MODULE integrations/python/guard.c integrations/common/loaded.c)
+target_include_directories(snugguard PRIVATE include allocator integrations/common)
+target_link_options(snugguard PRIVATE -Wl,-z,nodelete)
 target_link_libraries(snugguard PRIVATE ${CMAKE_DL_LIBS})
 
 add_subdirectory(simulator)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import microbenchmarks
 import tables
-from snugalloc.frameworks.pytorch import built_class
+from snugalloc.frameworks.pytorch_build import built_class
 from subjects import (
     BFC,
     EXPANDABLE,

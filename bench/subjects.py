@@ -11,7 +11,7 @@ from typing import Any
 
 import snugalloc
 from snugalloc.cli.replay import replay
-from snugalloc.frameworks.pytorch import _cuda_includes
+from snugalloc.frameworks.pytorch_build import _cuda_includes
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build" / "peers"

@@ -3,6 +3,7 @@ if(SKBUILD)
   install(FILES $<TARGET_FILE:simgpu> DESTINATION snugalloc/simulator)
   file(GLOB pytorch_class integrations/pytorch/class/*)
   install(FILES ${pytorch_class} include/snug.h include/snug_framework.h integrations/pytorch/prepare.h
+          integrations/common/common.h
           DESTINATION snugalloc/pytorch_class)
   return()
 endif()

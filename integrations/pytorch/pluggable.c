@@ -1,6 +1,8 @@
 /* The entry points for CUDAPluggableAllocator, and the hooks that make that route safe. */
+#include "base/lock.h"
+#include "base/messages.h"
+#include "common.h"
 #include "prepare.h"
-#include "process/devices.h"
 #include "torch_abi.h"
 
 #include <stdio.h>
@@ -55,13 +57,17 @@ void snug_torch_attach(void) {
     lock_release(&setup_lock);
 }
 
+bool snug_torch_is_plugged_in(void) {
+    snug_torch_attach();
+    return state == TORCH_ATTACHED;
+}
+
 static COLD snug_status prepare(int device) {
     bool stranded = false;
     snug_torch_attach();
     if (state == TORCH_UNSUPPORTED)
-        return FAIL(
-            SNUG_ERROR_INVALID_ARGUMENT,
-            "this PyTorch lacks the allocator hooks that snug needs: use PyTorch 2.8 or later");
+        return FAIL(SNUG_ERROR_INVALID_ARGUMENT, "this PyTorch lacks the allocator hooks that snug "
+                                                 "needs: use PyTorch 2.8 or later, and `snug run`");
     if (state == TORCH_FOREIGN)
         return FAIL(SNUG_ERROR_INVALID_ARGUMENT,
                     "snug_torch_malloc must be the current allocator's own function, or "
@@ -86,6 +92,7 @@ static COLD snug_status allocate_cold(void **ptr, size_t size, int device, void 
         return SNUG_OK;
     }
     if (!is_prepared(device) || state != TORCH_ATTACHED) TRY(prepare(device));
+    if (state == TORCH_ATTACHED) snug_ensure_context(device);
     if (stream && state == TORCH_ATTACHED && torch_owns_current_stream(device, stream))
         TRY(snug_vouch_for_stream(device, stream));
     return snug_account_alloc(SNUG_ACCOUNT_PYTORCH, ptr, size, device, stream);

@@ -1,6 +1,7 @@
 #include "prepare.h"
 
-#include "process/devices.h"
+#include "base/lock.h"
+#include "base/messages.h"
 
 static lock preparing;
 static uint64_t prepared;
@@ -24,8 +25,8 @@ static snug_status prepare(int device, bool *stranded) {
 }
 
 snug_status snug_torch_prepare(int ordinal, bool *stranded) {
-    device *device;
-    TRY(devices_find(ordinal, &device));
+    /* This refuses a wrong device, and a forked child, in which the lock may be held. */
+    TRY(snug_account_alloc(SNUG_ACCOUNT_PYTORCH, &(void *){NULL}, 0, ordinal, NULL));
     lock_acquire(&preparing);
     snug_status status = prepare(ordinal, stranded);
     lock_release(&preparing);

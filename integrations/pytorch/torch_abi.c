@@ -1,14 +1,18 @@
 #include "torch_abi.h"
 
-#include "base/common.h"
+#include "base/messages.h"
+#include "loaded.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define PLUGGABLE "_ZN5torch4cuda22CUDAPluggableAllocator"
 #define SETTER PLUGGABLE "22CUDAPluggableAllocator"
+#define CURRENT_ALLOCATOR PLUGGABLE "19getCurrentAllocatorEv"
+#define CHECK_FAIL "_ZN3c106detail14torchCheckFailEPKcS2_jS2_"
 #define STRING "NSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
 enum { DEVICE_TYPE_CUDA = 1, ERROR_BYTES_AT_MOST = 1024, ALLOCATOR_WORDS_SEARCHED = 8 };
 
@@ -55,12 +59,28 @@ typedef struct {
     std_unordered_map blocks;
 } pluggable_members;
 
-/* Searches libtorch_cuda.so and what it depends on, which Python loads privately. */
+/* Gives the library that has PyTorch's pluggable allocator. It is found by that symbol, since its
+ * name may change. Failing that, any library of PyTorch's serves to throw an error. */
+static void *torch_library(void) {
+    static void *_Atomic library, *_Atomic fallback;
+    static _Atomic unsigned long long searched;
+    unsigned long long generation = library ? searched : loaded_generation();
+    if (generation != searched) {
+        library = loaded_with_symbol("*/libtorch_cuda.so", CURRENT_ALLOCATOR)
+                      ?: loaded_with_symbol("*/*", CURRENT_ALLOCATOR);
+        if (!library) fallback = loaded_with_symbol("*/*", CHECK_FAIL);
+        searched = generation;
+    }
+    return library ?: fallback;
+}
+
+/* Searches PyTorch's library and what it depends on, which Python loads privately. */
 static void *symbol(const char *name) {
-    static void *_Atomic library;
-    if (!library) library = dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD);
+    void *library = torch_library();
     return library ? dlsym(library, name) : NULL;
 }
+
+static bool torch_is_loaded(void) { return torch_library() || loaded_any("*/torch/lib/*"); }
 
 #define FIND(function, name) ((function) = (__typeof__(function))symbol(name))
 
@@ -78,7 +98,13 @@ static void unlock_blocks(void) { pthread_mutex_unlock(blocks_mutex); }
  * holders wait for nothing else. The load factor shows that the members lie where they are
  * expected. */
 static void guard_forks(pluggable_members *members) {
-    if (members->blocks.max_load_factor != 1) return;
+    if (members->blocks.max_load_factor != 1) {
+        messages_log(
+            LOG_ERROR,
+            "this PyTorch's pluggable allocator has a layout that snug does not know, so a child "
+            "forked while other threads allocate may hang: use `snug run` instead");
+        return;
+    }
     blocks_mutex = &members->mutex;
     pthread_atfork(lock_blocks, unlock_blocks, unlock_blocks);
 }
@@ -98,8 +124,8 @@ torch_state torch_attach(const torch_hooks *hooks,
     std_shared_ptr (*current_allocator)(void);
     void (*set_hook)(void *allocator, std_function *hook);
     void (*set_device_allocator)(int8_t device_type, void *allocator, uint8_t priority);
-    if (!symbol("dlsym")) return TORCH_ABSENT;
-    if (!FIND(current_allocator, PLUGGABLE "19getCurrentAllocatorEv") ||
+    if (!torch_is_loaded()) return TORCH_ABSENT;
+    if (!FIND(current_allocator, CURRENT_ALLOCATOR) ||
         !FIND(set_device_allocator, "_ZN3c1012SetAllocatorENS_10DeviceTypeEPNS_9AllocatorEh"))
         return TORCH_UNSUPPORTED;
 
@@ -159,5 +185,9 @@ static void throw_out_of_memory(const char *message) {
 void torch_throw(bool out_of_memory, const char *message) {
     void (*fail)(const char *function, const char *file, uint32_t line, const char *message);
     if (out_of_memory) throw_out_of_memory(message);
-    if (FIND(fail, "_ZN3c106detail14torchCheckFailEPKcS2_jS2_")) fail("snug", "snug", 0, message);
+    if (FIND(fail, CHECK_FAIL)) fail("snug", "snug", 0, message);
+    if (!torch_is_loaded()) return;
+    /* PyTorch would take NULL for a tensor's address, and launch kernels on it. */
+    messages_log(LOG_ERROR, "%s (this PyTorch offers no way to raise that error)", message);
+    _Exit(1);
 }

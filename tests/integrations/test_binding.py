@@ -19,6 +19,7 @@ template <class R, class... P> struct Shape<R(P...)> {
 };
 #define SAME(ours, ...) static_assert(std::is_same_v<Of<Plain<decltype(ours)>>, Of<__VA_ARGS__>>);
 """
+HEADERS = ["common/common.h", "pytorch/prepare.h", "shim/shim.h"]
 STRUCTURES = {
     binding.Option: "snug_option",
     binding.Stats: "snug_stats",
@@ -49,14 +50,18 @@ def claims():
         for field, kind in structure._fields_:
             yield f"static_assert(offsetof({name}, {field}) == {getattr(structure, field).offset});"
             yield f"SAME({name}::{field}, {spelled(kind)})"
-    for name, (result, *parameters) in {**binding.CALLS, **binding.SHIM_CALLS}.items():
+    calls = {**binding.CALLS, **binding.SHIM_CALLS, **binding.PYTORCH_CLASS_CALLS}
+    for name, (result, *parameters) in calls.items():
         yield f"SAME({name}, {spelled(result)}({', '.join(map(spelled, parameters))}))"
 
 
 @pytest.fixture
 def complaints(root):
     def about(lines):
-        headers = [*sorted(root.glob("include/*.h")), root / "integrations/shim/shim.h"]
+        headers = [
+            *sorted(root.glob("include/*.h")),
+            *(root / "integrations" / each for each in HEADERS),
+        ]
         command = ["c++", "-std=c++17", "-fsyntax-only", f"-I{root}/include", "-xc++", "-"]
         source = "\n".join([*(f'#include "{each}"' for each in headers), PRELUDE, *lines])
         return subprocess.run(command, input=source, text=True, capture_output=True).stderr

@@ -9,6 +9,7 @@ AS_ON_PYTORCHS_OWN = [
     "figures.observers",
     "figures.profiler",
     "figures.history",
+    "manners.all_of_them",
     "graphs.replay",
     "graphs.freed_workspace",
     "graphs.shared_pool",

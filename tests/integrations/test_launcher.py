@@ -141,6 +141,7 @@ def test_doctor_builds_ahead_without_a_gpu(tmp_path):
 def test_doctor_passes_on_a_sound_device(on_gpu):
     report = on_gpu("snug", "doctor", "--limit", "50%", SIMGPU_DEVICES="2").stdout
     assert report.count("remapped and aliased memory") == 2 and "SNUG_LIMIT=50%" in report
+    assert report.count("bytes survive in host memory") == 2 and sys.executable in report
 
 
 @pytest.mark.parametrize(
@@ -149,6 +150,7 @@ def test_doctor_passes_on_a_sound_device(on_gpu):
         ({"SIMGPU_BYTES": "0"}, "SNUG_ALIASING=off"),
         ({"SIMGPU_DRIVER_VERSION": "11020"}, "upgrade to one for CUDA 11.4"),
         ({"SNUG_LIMIT": "lots"}, "8GiB"),
+        ({"SIMGPU_HOST_BACKING": "lies", "SNUG_OVERFLOW": "1G"}, "FAILED   Overflow"),
     ],
 )
 def test_doctor_gives_a_remedy(on_gpu, device, words):

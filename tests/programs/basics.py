@@ -5,6 +5,7 @@ import ctypes
 import torch
 from device import block, delay_current_stream, filled, holds, used
 from gauges import GIB, MIB, driver, raises, stats
+from manners import context_is_current
 
 
 def fragmented_card():
@@ -100,6 +101,7 @@ def two_devices():
 
 
 def pluggable_refusals():
+    context_is_current()
     with raises(RuntimeError, "CUDA graphs and memory"), torch.cuda.graph(torch.cuda.CUDAGraph()):
         block(MIB)
     for ask in (torch.cuda.memory_allocated, torch.accelerator.memory_allocated):

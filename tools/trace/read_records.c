@@ -86,8 +86,8 @@ static const char *summarise(builder *builder, const trace_header *header) {
 
 const char *read_records(builder *builder, FILE *file) {
     trace_header header;
-    const char *cause = read_header(builder, file, &header) ?: summarise(builder, &header);
-    if (cause) return cause;
+    const char *cause = read_header(builder, file, &header);
+    if (cause || (cause = summarise(builder, &header))) return cause;
     /* The other half is older, unless the run ended while it was being started anew. */
     bool has_older = header.used[!header.newer] * sizeof(record) == header.half_bytes;
     builder->trace->summary.start_is_lost = header.switches > has_older;

@@ -75,7 +75,10 @@ CALLS: Signatures = {
     "snug_account_alloc": (c_int, c_int, POINTER(c_void_p), c_size_t, c_int, c_void_p),
     "snug_account_set_limit": (c_int, c_int, c_int, c_size_t),
     "snug_trace_may_replace": (c_int, c_char_p),
+    "snug_note_hooked": (None, c_int),
+    "snug_ensure_context": (None, c_int),
     "snug_torch_attach": (None,),
+    "snug_torch_is_plugged_in": (c_bool,),
 }
 
 SHIM_CALLS: Signatures = {
@@ -85,6 +88,8 @@ SHIM_CALLS: Signatures = {
     "snug_shim_allocator": (POINTER(FrameworkAllocator), c_size_t),
     "snug_shim_preallocate": (None, c_int, c_size_t),
 }
+
+PYTORCH_CLASS_CALLS: Signatures = {"snug_torch_install": (c_char_p,)}
 
 
 def _load(path: str, calls: Signatures) -> ctypes.CDLL:
@@ -101,6 +106,10 @@ snug = _load(_LIBRARY, CALLS)
 def load_shim() -> ctypes.CDLL:
     """This loads the driver too, and raises OSError if there is none."""
     return _load(os.path.join(_FOLDER, "snug-libcuda.so.1"), SHIM_CALLS)
+
+
+def load_pytorch_class(path: str) -> ctypes.CDLL:
+    return _load(path, PYTORCH_CLASS_CALLS)
 
 
 def last_error() -> str:

@@ -1,16 +1,17 @@
 // PyTorch's allocator interface, translated to snug's calls. Compiled against the installed
 // PyTorch.
+#include "memory_saver.hpp"
 #include "observers.hpp"
 #include "prepare.h"
 #include "routes.hpp"
 #include "segments.hpp"
+#include "sharing.hpp"
 #include "statistics.hpp"
 
-#include <c10/cuda/CUDAAllocatorConfig.h>
 #include <c10/cuda/CUDAGuard.h>
+#include <c10/util/ScopeExit.h>
 
 #include <array>
-#include <cstring>
 
 namespace snug {
 
@@ -71,12 +72,21 @@ class Allocator final : public CUDAAllocator {
     }
 
     void copy_data(void *target, const void *source, size_t size) const override {
-        C10_CUDA_CHECK(cudaMemcpy(target, source, size, cudaMemcpyDeviceToDevice));
+        C10_CUDA_CHECK(cudaMemcpyAsync(target, source, size, cudaMemcpyDeviceToDevice,
+                                       c10::cuda::getCurrentCUDAStream()));
     }
 
     // ---- Devices
 
-    void init(int device_count) override { device_count_ = device_count; }
+    // A script may set PyTorch's variables up to here.
+    void init(int device_count) override {
+        allocator.store(replaced_);
+        auto restore = c10::make_scope_exit([this] { allocator.store(this); });
+        read_settings();
+        default_fraction_ = settings_fraction();
+        device_count_ = device_count;
+    }
+
     bool initialized() override { return device_count_ > 0; }
     std::string name() override { return "snug"; }
     void enable(bool value) override { enabled_ = value; }
@@ -92,7 +102,8 @@ class Allocator final : public CUDAAllocator {
     }
 
     void emptyCache(MempoolId_t) override {
-        for_devices_in_use([](DeviceIndex device) { check_trimmed(snug_empty_cache(device)); });
+        for_devices_in_use([&](DeviceIndex device) { empty(device); });
+        observers_.history.note_segments();
     }
 
     void cacheInfo(DeviceIndex device, size_t *largest) override {
@@ -133,7 +144,7 @@ class Allocator final : public CUDAAllocator {
                              std::function<bool(cudaStream_t)> filter) override {
         auto stream = c10::cuda::getCurrentCUDAStream(device);
         prepare(device), vouch(device, stream);
-        check(snug_pool_retain(device, pool_id(pool), nullptr));
+        retain(device, pool, nullptr);
         check(snug_pool_begin(device, stream.stream()));
         routes_.begin({device, pool}, std::move(filter));
     }
@@ -214,22 +225,12 @@ class Allocator final : public CUDAAllocator {
 
     // ---- Other processes
 
-    ShareableHandle shareIpcHandle(void *ptr) override {
-        snug_ticket ticket;
-        check(snug_share(ptr, &ticket));
-        return {0, std::string(reinterpret_cast<const char *>(&ticket), sizeof ticket)};
-    }
+    ShareableHandle shareIpcHandle(void *ptr) override { return Sharing::share(ptr); }
 
     std::shared_ptr<void> getIpcDevPtr(std::string handle) override {
-        snug_ticket ticket;
-        TORCH_CHECK(handle.size() == sizeof ticket,
-                    "snug: this tensor was shared by a process that does not run on snug");
-        std::memcpy(&ticket, handle.data(), sizeof ticket);
-        void *ptr;
         DeviceIndex device = current_device();
         prepare(device);
-        check(snug_open_shared(&ticket, device, &ptr));
-        return {ptr, [device](void *opened) { (void)snug_close_shared(device, opened); }};
+        return sharing_.open(handle, device);
     }
 
     // ---- Observers
@@ -315,14 +316,21 @@ class Allocator final : public CUDAAllocator {
 #if TORCH_SINCE(14)
     bool supportsUserMetadata() override { return true; }
 #endif
-
-    // PyTorch checks its settings against the name of the allocator in charge, so they are read
-    // first.
-    Allocator() {
-#if TORCH_SINCE(10)
-        default_fraction_ = CUDAAllocatorConfig::per_process_memory_fraction();
+#if TORCH_SINCE(16)
+    void annotateMemory(const void *ptr, const std::string &text) override {
+        snug_range block;
+        check(snug_describe(ptr, &block));
+        History &history = observers_.history;
+        Context context = history.gather(RecordContext::ALLOC);
+        std::string usual = std::exchange(History::user_metadata, text);
+        history.note(TraceEntry::ANNOTATE, block, context);
+        History::user_metadata = std::move(usual);
+    }
 #endif
-        (void)CUDAAllocatorConfig::pinned_use_cuda_host_register();
+
+    // Something other than init() may be the first to read the settings.
+    Allocator() {
+        if (settings_name_a_backend()) read_settings();
     }
 
   private:
@@ -356,17 +364,39 @@ class Allocator final : public CUDAAllocator {
     }
 
     void retain(DeviceIndex device, MempoolId_t pool, std::shared_ptr<CUDAAllocator> users) {
-        snug_pool_source source{};
+        snug_pool_source source = saver_.source();
         if (users && users.get() != this)
             source = segments_.source_for(device, pool, std::move(users));
         check(snug_pool_retain(device, pool_id(pool), &source));
+    }
+
+    // A pool gives memory back only while nothing refers to it.
+    void empty(DeviceIndex device) {
+        if (!saver_.takes_all()) return check_trimmed(snug_empty_cache(device));
+        std::lock_guard lock(whole_program_);
+        if (getPoolUseCount(device, MemorySaver::kWholeProgram))
+            releasePool(device, MemorySaver::kWholeProgram);
+        check_trimmed(snug_empty_cache(device));
+    }
+
+    snug_status take_for_memory_saver(void **ptr, size_t size, DeviceIndex device,
+                                      cudaStream_t stream) {
+        constexpr MempoolId_t pool = MemorySaver::kWholeProgram;
+        std::lock_guard lock(whole_program_);
+        auto attempt = [&] {
+            if (!getPoolUseCount(device, pool)) retain(device, pool, nullptr);
+            return snug_pool_alloc(kAccount, ptr, size, device, stream, pool_id(pool),
+                                   SNUG_POOL_GROW);
+        };
+        snug_status status = attempt();
+        return status == SNUG_ERROR_OUT_OF_MEMORY ? (empty(device), attempt()) : status;
     }
 
     void prepare(DeviceIndex device) {
         check(snug_torch_prepare(device, nullptr));
         if (default_fraction_ < 1 && !fractions_.at(device))
             setMemoryFraction(default_fraction_, device);
-        prepared_ |= 1ULL << device;
+        if (!saver_.takes_all()) prepared_ |= 1ULL << device; // this opens the warm path
     }
 
     void *take(size_t size, DeviceIndex device, c10::cuda::CUDAStream stream) {
@@ -379,7 +409,9 @@ class Allocator final : public CUDAAllocator {
     }
 
     C10_NOINLINE void *take_cold(size_t size, DeviceIndex device, c10::cuda::CUDAStream stream) {
-        prepare(device), vouch(device, stream);
+        TORCH_CHECK_WITH(OutOfMemoryError, size < 1ULL << 60,
+                         "CUDA out of memory. Tried to allocate more than 1EB memory.");
+        prepare(device), snug_ensure_context(device), vouch(device, stream);
         // Frees the shared tensors that their receivers have let go of.
         for (const auto &name : c10::FreeCudaMemoryCallbacksRegistry()->Keys())
             c10::FreeCudaMemoryCallbacksRegistry()->Create(name)->Execute();
@@ -388,7 +420,9 @@ class Allocator final : public CUDAAllocator {
         snug_status status =
             route ? snug_pool_alloc(kAccount, &ptr, size, device, stream.stream(),
                                     pool_id(route->first), route->second)
-                  : snug_account_alloc(kAccount, &ptr, size, device, stream.stream());
+            : saver_.takes_all()
+                ? take_for_memory_saver(&ptr, size, device, stream.stream())
+                : snug_account_alloc(kAccount, &ptr, size, device, stream.stream());
         if (status != SNUG_ERROR_OUT_OF_MEMORY) return check(status), ptr;
 
         std::string explanation = snug_last_error();
@@ -401,7 +435,11 @@ class Allocator final : public CUDAAllocator {
         C10_THROW_ERROR(OutOfMemoryError, explanation);
     }
 
+    CUDAAllocator *replaced_ = get();
     Routes routes_;
+    Sharing sharing_;
+    MemorySaver saver_;
+    std::recursive_mutex whole_program_; // keeps the pool of that name from being released in use
     Observers observers_;
     UserSegments segments_{observe_segment};
     std::atomic<uint64_t> prepared_{0};
@@ -427,8 +465,7 @@ static void observe_segment(TraceEntry::Action action, const snug_range &segment
 
 } // namespace snug
 
-// Gives NULL, or why snug cannot take over.
-extern "C" SNUG_API const char *snug_torch_install() {
+const char *snug_torch_install() {
     static std::string reason;
     try {
         if (snug::instance) return nullptr;

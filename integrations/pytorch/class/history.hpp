@@ -1,7 +1,9 @@
 // Memory history and snapshots, in the form that PyTorch's viewer opens.
 #pragma once
 
-#include "support.hpp"
+#include "layout.hpp"
+#include "settings.hpp"
+#include "statistics.hpp"
 
 #include <algorithm>
 #include <deque>
@@ -27,6 +29,10 @@ class History {
 #endif
         if (clear || !enabled) traces_.clear(), annotations_.clear();
         if (!enabled) contexts_.clear();
+        if (enabled && !enabled_) {
+            seen_.clear();
+            for_devices_in_use([&](DeviceIndex device) { seen_[device] = look_at(device); });
+        }
         enabled_ = enabled;
     }
 
@@ -39,7 +45,19 @@ class History {
     void allocated(const snug_range &block, const Context &context) {
         std::lock_guard lock(mutex_);
         contexts_[block.ptr] = context;
-        append(TraceEntry::ALLOC, block, when_ >= RecordContext::ALLOC ? context : nullptr);
+        Context shown = when_ >= RecordContext::ALLOC ? context : nullptr;
+        auto device = static_cast<DeviceIndex>(block.device);
+        if (!seen_[device].layout.covers(block) || seen_[device].traffic != traffic_of(device))
+            append_segment_changes(device, shown);
+        append(TraceEntry::ALLOC, block, shown);
+    }
+
+    // For calls that may have returned memory to the driver.
+    void note_segments() {
+        if (!enabled()) return;
+        Context context = gather(RecordContext::ALL);
+        std::lock_guard lock(mutex_);
+        for_devices_in_use([&](DeviceIndex device) { append_segment_changes(device, context); });
     }
 
     void freed(const snug_range &block, Context context) {
@@ -72,11 +90,11 @@ class History {
     SnapshotInfo snapshot(int device_count, MempoolId_t pool, bool with_traces) {
         SnapshotInfo result{};
         result.device_traces.resize(device_count);
+        result.config_metadata = settings_for_snapshot();
+        if (with_traces) note_segments();
         for_devices_in_use([&](DeviceIndex device) {
-            auto ranges = ranges_of(device);
-            add_segments(result.segments, ranges, pool);
-            if (with_traces && enabled())
-                result.device_traces.at(device) = trace_of(device, ranges);
+            add_segments(result.segments, ranges_of(device), pool);
+            if (with_traces && enabled()) result.device_traces.at(device) = trace_of(device);
         });
         std::sort(result.segments.begin(), result.segments.end(),
                   [](const auto &a, const auto &b) { return a.address < b.address; });
@@ -116,33 +134,54 @@ class History {
         while (trace.size() > capacity_) trace.pop_front();
     }
 
-    // The viewer plays a trace backwards and needs a segment under every block that there ever was.
-    // So the trace ends by unmapping the addresses that have no memory now.
-    std::vector<TraceEntry> trace_of(DeviceIndex device, const std::vector<snug_range> &ranges) {
+    // A device as the history last saw it. `traffic` is the bytes ever taken and returned.
+    struct Seen {
+        Layout layout;
+        uint64_t traffic = 0;
+    };
+
+    static uint64_t traffic_of(DeviceIndex device) {
+        auto held = figures_of(device).held;
+        return held.added + held.removed;
+    }
+
+    static Seen look_at(DeviceIndex device) {
+        uint64_t traffic = traffic_of(device);
+        return {Layout(ranges_of(device)), traffic};
+    }
+
+    // The viewer plays a trace backwards, and needs a segment under every block at its time.
+    void append_segment_changes(DeviceIndex device, const Context &context) {
+        Seen now = look_at(device), &before = seen_[device];
+        before.layout.for_parts_not_in(now.layout, [&](const snug_range &part) {
+            append(part.segment ? TraceEntry::SEGMENT_FREE : TraceEntry::SEGMENT_UNMAP, part,
+                   context);
+        });
+        now.layout.for_parts_not_in(before.layout, [&](const snug_range &part) {
+            append(part.segment ? TraceEntry::SEGMENT_ALLOC : TraceEntry::SEGMENT_MAP, part,
+                   context);
+        });
+        before = std::move(now);
+    }
+
+    // As in PyTorch, the mark that a snapshot leaves shows only in later ones.
+    std::vector<TraceEntry> trace_of(DeviceIndex device) {
+        snug_range mark{};
+        mark.device = static_cast<uint8_t>(device);
+        mark.size = figures_of(device).live[SNUG_ALL_SIZES].bytes.current;
         std::lock_guard lock(mutex_);
         std::vector<TraceEntry> trace(traces_[device].begin(), traces_[device].end());
-        for (const auto &range : ranges)
-            if (range.state == SNUG_RANGE_UNBACKED)
-                trace.push_back(entry(TraceEntry::SEGMENT_UNMAP, range));
-        snug_range now{};
-        now.device = static_cast<uint8_t>(device);
-        trace.push_back(entry(TraceEntry::SNAPSHOT, now));
+        append(TraceEntry::SNAPSHOT, mark, nullptr);
         return trace;
     }
 
-    // A segment is a backed stretch of one pool, and within a pool of one stream.
     void add_segments(std::vector<SegmentInfo> &segments, const std::vector<snug_range> &ranges,
                       MempoolId_t only) {
-        constexpr MempoolId_t none{0, 0};
         const snug_range *previous = nullptr;
         for (const auto &range : ranges) {
-            if (range.state == SNUG_RANGE_UNBACKED || (only != none && pool_of(range) != only)) {
-                previous = nullptr;
+            if (range.state == SNUG_RANGE_UNBACKED || (only != kNoPool && pool_of(range) != only))
                 continue;
-            }
-            if (!previous || previous->region != range.region ||
-                pool_of(*previous) != pool_of(range) ||
-                (pool_of(range) != none && previous->stream != range.stream))
+            if (!previous || !continues_segment(*previous, range))
                 segments.push_back(empty_segment(range));
             add_block(segments.back(), range);
             previous = &range;
@@ -153,7 +192,7 @@ class History {
         SegmentInfo segment;
         segment.device = static_cast<DeviceIndex>(first.device);
         segment.address = reinterpret_cast<size_t>(first.ptr);
-        segment.stream = static_cast<cudaStream_t>(first.stream);
+        segment.stream = static_cast<cudaStream_t>(segment_stream(first));
         segment.is_large = !first.small;
         segment.is_expandable = !first.segment;
         segment.owner_private_pool_id = pool_of(first);
@@ -182,6 +221,7 @@ class History {
     std::map<int, std::deque<TraceEntry>> traces_;
     std::deque<decltype(SnapshotInfo::external_annotations)::value_type> annotations_;
     std::unordered_map<const void *, Context> contexts_;
+    std::map<int, Seen> seen_;
     c10::ApproximateClockToUnixTimeConverter clock_;
 };
 

@@ -57,7 +57,6 @@ class Observers {
     }
 
     void tell_trackers(TraceEntry::Action action, const snug_range &segment) {
-        history.note(action, segment, nullptr);
         for (const auto &tracker : copy_of(trackers_)) tracker(History::entry(action, segment));
     }
 

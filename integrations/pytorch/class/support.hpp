@@ -1,7 +1,7 @@
 // What every part of the allocator class needs. It compiles against PyTorch 2.8 and later.
 #pragma once
 
-#include "snug_framework.h"
+#include "common.h"
 
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <torch/csrc/api/include/torch/version.h>
@@ -16,6 +16,7 @@ using MempoolId_t = std::pair<unsigned long long, unsigned long long>; // its na
 using Context = std::shared_ptr<c10::GatheredContext>;
 
 constexpr snug_account kAccount = SNUG_ACCOUNT_PYTORCH;
+constexpr MempoolId_t kNoPool{0, 0};
 
 inline void check(snug_status status) {
     TORCH_CHECK(status == SNUG_OK, "snug: ", snug_last_error());

@@ -7,6 +7,8 @@ import ctypes
 import importlib.metadata
 import importlib.util
 import os
+import platform
+import shutil
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -16,7 +18,7 @@ from snugalloc import binding
 from snugalloc.cli import run
 from snugalloc.cli.self_test import VIRTUAL_MEMORY_SUPPORTED
 from snugalloc.errors import UserError
-from snugalloc.frameworks import pytorch
+from snugalloc.frameworks import pytorch_build
 
 Finding = tuple[bool, str, str]
 
@@ -33,23 +35,46 @@ def _options(arguments: argparse.Namespace) -> Iterator[Finding]:
     )
 
 
-def _self_test(device: int) -> Finding:
+def _self_test(arguments: list[str], **options: str) -> tuple[bool, str]:
     """In a process of its own, so that a fault cannot end the report."""
-    variables = {
-        **os.environ,
-        **{name: "" for name in binding.options() if name != "SNUG_ALIASING"},
-    }
-    command = [sys.executable, "-m", "snugalloc.cli.self_test", str(device)]
-    done = subprocess.run(command, env=variables, capture_output=True, text=True)
-    if done.returncode == 0:
-        return True, "  Self-test", done.stdout.strip()
-    cause = done.stderr.strip() or f"it ended with status {done.returncode}"
-    remedy = (
-        "Stop other programs on this GPU"
-        if "out of memory" in cause
-        else "Try SNUG_ALIASING=off, or a newer driver"
+    kept = ("SNUG_ALIASING", "SNUG_VIRTUAL_MEMORY")
+    cleared = {name: "" for name in binding.options() if name not in kept}
+    done = subprocess.run(
+        [sys.executable, "-m", "snugalloc.cli.self_test", *arguments],
+        env={**os.environ, **cleared, **options},
+        capture_output=True,
+        text=True,
+        errors="replace",
     )
-    return False, "  Self-test", f"{cause}. {remedy}."
+    if done.returncode == 0:
+        return True, done.stdout.strip().rpartition("\n")[2]
+    return False, done.stderr.strip() or f"it ended with status {done.returncode}"
+
+
+def _test_device(device: int) -> Iterator[Finding]:
+    passed, text = _self_test(["remapping", str(device)])
+    if not passed:
+        remedy = (
+            "Stop other programs on this GPU"
+            if "out of memory" in text
+            else "Try SNUG_ALIASING=off, or a newer driver"
+        )
+        yield False, "  Self-test", f"{text}. {remedy}."
+        return
+    yield True, "  Self-test", text
+    passed, text = _self_test(["overflow", str(device)], SNUG_OVERFLOW="64MiB")
+    # A machine that cannot overflow is healthy for those who do not ask for it.
+    wanted = os.environ.get("SNUG_OVERFLOW", "").strip() not in ("", "0")
+    yield passed or not wanted, "  Overflow", text if passed else f"not available: {text}"
+
+
+def _python() -> Iterator[Finding]:
+    text = f"{platform.python_version()}, {sys.executable}"
+    usual = shutil.which("python") or shutil.which("python3")
+    # A virtual environment's Python is a link, so it is the folder that tells them apart.
+    if usual and Path(usual).parent.resolve() != Path(sys.executable).parent.resolve():
+        text += f"; to check {usual} instead, install snug there"
+    yield True, "Python", text
 
 
 def _devices() -> Iterator[Finding]:
@@ -74,7 +99,7 @@ def _devices() -> Iterator[Finding]:
             f"{name.value.decode()}, {size.value / 2**30:.1f} GiB, {support}",
         )
         binding.check(binding.snug.snug_check(device))
-        yield _self_test(device)
+        yield from _test_device(device)
 
 
 def _pytorch_class() -> Iterator[Finding]:
@@ -83,8 +108,12 @@ def _pytorch_class() -> Iterator[Finding]:
         yield True, "PyTorch", "not installed"
         return
     torch = Path(spec.origin).parent
-    state = f"ready ({pytorch.built_class(torch)})" if pytorch.has_cuda(torch) else "without CUDA"
-    yield True, "PyTorch", f"{pytorch.version_of(torch)}, {state}"
+    version = pytorch_build.version_of(torch)
+    if not pytorch_build.has_cuda(torch):
+        yield True, "PyTorch", f"{version}, without CUDA"
+        return
+    passed, text = _self_test(["pytorch"])
+    yield passed, "PyTorch", f"{version}, {text}"
 
 
 def _other_frameworks() -> Iterator[Finding]:
@@ -98,6 +127,7 @@ def main(arguments: argparse.Namespace) -> int:
     sections = {
         "Options": _options(arguments),
         "Driver": _devices(),
+        "Python": _python(),
         "PyTorch": _pytorch_class(),
         "Frameworks": _other_frameworks(),
     }

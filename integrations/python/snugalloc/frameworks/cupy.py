@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import gc
+import sys
 from typing import Any
 
 from snugalloc import binding
@@ -65,11 +67,38 @@ class _Allocator:
             held = binding.stats(device).held
             raise self.cuda.memory.OutOfMemoryError(size, held, limit)
         binding.check(status)
+        snug.snug_ensure_context(device)
         owner = _Block(self, address, stream)
         return self.cuda.MemoryPointer(
             self.cuda.UnownedMemory(address.value, size, owner, device), 0
         )
 
 
+@functools.cache
+def _say_replaced() -> None:
+    print(
+        "snug: the program has given CuPy another allocator, so SNUG_LIMIT and snug's other "
+        "options do not apply to the arrays that come from there",
+        file=sys.stderr,
+    )
+
+
+def _watch_setter(owner: Any, name: str, ours: Any) -> None:
+    """This does not stop the program, since the new allocator may be PyTorch's, and so snug."""
+    setter = getattr(owner, name)
+
+    @functools.wraps(setter)
+    def watched(allocator: Any = None) -> Any:
+        if allocator != ours:
+            _say_replaced()
+        return setter(allocator)
+
+    setattr(owner, name, watched)
+
+
 def take_over(cupy: Any) -> None:
-    cupy.cuda.set_allocator(_Allocator(cupy).malloc)
+    malloc = _Allocator(cupy).malloc
+    cupy.cuda.set_allocator(malloc)
+    _watch_setter(cupy.cuda, "set_allocator", malloc)
+    _watch_setter(cupy.cuda.memory, "set_allocator", malloc)
+    _watch_setter(cupy.cuda, "using_allocator", malloc)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import sys
 from typing import Any
 
 from snugalloc import binding
@@ -78,13 +77,6 @@ def _report_limits(device_class: Any) -> None:
 
 def take_over(xla_client: Any) -> None:
     shim.load()
-    bridge = sys.modules.get("jax._src.xla_bridge")
-    if "cuda" in getattr(bridge, "_backends", ()):
-        shim.bypassed("JAX")
-    if not hasattr(xla_client, "make_c_api_client"):
-        if shim.has_gpu():
-            shim.stop("this JAX creates its devices in a way that snug does not know; use 0.10")
-        return
     create = xla_client.make_c_api_client
 
     @functools.wraps(create)
@@ -94,3 +86,19 @@ def take_over(xla_client: Any) -> None:
         return _create_client(create, dict(options or {}), *rest, **keywords)
 
     xla_client.make_c_api_client = make_client
+
+
+def watch_backends(bridge: Any) -> None:
+    """Notices a CUDA client that is made by another way than the one that `take_over` wraps."""
+    if "cuda" in bridge._backends:
+        shim.bypassed("JAX")
+    initialize = bridge._init_backend
+
+    @functools.wraps(initialize)
+    def init_backend(platform: str, *rest: Any, **keywords: Any) -> Any:
+        client = initialize(platform, *rest, **keywords)
+        if platform == "cuda" and not _limits and shim.has_gpu():
+            shim.bypassed("JAX")
+        return client
+
+    bridge._init_backend = init_backend

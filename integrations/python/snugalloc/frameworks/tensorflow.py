@@ -103,10 +103,17 @@ def _creating_devices(config: Any, context: Any) -> Iterator[None]:
         shim.bypassed("TensorFlow")
 
 
-def _wrap(owner: Any, name: str, config_of: Callable[[dict[str, Any]], Any]) -> None:
-    """`config_of` gives the config of a call's arguments, or None if it creates no devices."""
+def _wrap(
+    owner: Any, name: str, reads: list[str], config_of: Callable[[dict[str, Any]], Any]
+) -> None:
+    """`config_of` gives the config of a call's arguments, or None if it creates no devices.
+
+    `reads` names the parameters that it looks at.
+    """
     create = getattr(owner, name)
     signature = inspect.signature(create)
+    if missing := set(reads) - set(signature.parameters):
+        raise AttributeError(f"{create.__qualname__} has no parameter {min(missing)}")
 
     @functools.wraps(create)
     def on_snug(*arguments: Any, **keywords: Any) -> Any:
@@ -145,12 +152,15 @@ def take_over_sessions(module: Any) -> None:
             return None
         return _eager_context().config if given.get("config") is None else given["config"]
 
-    _wrap(module.BaseSession, "__init__", config_of)
+    _wrap(module.BaseSession, "__init__", ["target", "config"], config_of)
 
 
 def take_over_device_list(module: Any) -> None:
     _wrap(
-        module, "list_local_devices", lambda given: given.get("session_config") or _default_config()
+        module,
+        "list_local_devices",
+        ["session_config"],
+        lambda given: given.get("session_config") or _default_config(),
     )
 
 
@@ -160,12 +170,13 @@ def take_over_servers(module: Any) -> None:
         own = getattr(definition, "default_session_config", None)
         return given.get("config") or own or _default_config()
 
-    _wrap(module.Server, "__init__", config_of)
+    _wrap(module.Server, "__init__", ["server_or_cluster_def", "config"], config_of)
 
 
 def take_over_clusters(module: Any) -> None:
     _wrap(
         module.Cluster,
         "__init__",
+        ["devices"],
         lambda given: _default_config() if given.get("devices") is None else None,
     )

@@ -12,26 +12,40 @@ BEFORE, AFTER = True, False
 
 # The module to watch, when to act, and the function of snugalloc that is then called with it.
 HOOKS = [
-    ("torch._C", AFTER, "frameworks.pytorch.take_over"),
-    ("torch._inductor.utils", AFTER, "launch.environment.reach_compile_workers"),
+    ("torch", BEFORE, "frameworks.expectations.announce_pytorch"),
+    ("tensorflow", BEFORE, "frameworks.expectations.announce_tensorflow"),
+    ("jaxlib", BEFORE, "frameworks.expectations.announce_jax"),
+    ("cupy_backends", BEFORE, "frameworks.expectations.announce_cupy"),
     ("torch", BEFORE, "frameworks.driver_users.make_way_for_shim"),
     ("cupy", BEFORE, "frameworks.driver_users.make_way_for_shim"),
     ("cuda.bindings", BEFORE, "frameworks.driver_users.make_way_for_shim"),
     ("numba.cuda", BEFORE, "frameworks.driver_users.make_way_for_shim"),
     ("tensorflow", BEFORE, "frameworks.shim.load"),
-    ("tensorflow.python.eager.context", AFTER, "frameworks.tensorflow.take_over_context"),
-    ("tensorflow.python.client.session", AFTER, "frameworks.tensorflow.take_over_sessions"),
-    ("tensorflow.python.client.device_lib", AFTER, "frameworks.tensorflow.take_over_device_list"),
-    ("tensorflow.python.training.server_lib", AFTER, "frameworks.tensorflow.take_over_servers"),
-    ("tensorflow.python.grappler.cluster", AFTER, "frameworks.tensorflow.take_over_clusters"),
-    ("jaxlib.xla_client", AFTER, "frameworks.jax.take_over"),
+    ("torch", AFTER, "frameworks.expectations.check_private_modules"),
+    ("tensorflow", AFTER, "frameworks.expectations.check_private_modules"),
+    ("jax", AFTER, "frameworks.expectations.check_private_modules"),
     ("cupy", AFTER, "frameworks.cupy.take_over"),
+    # Should this one vanish, the guard stops any worker that then starts without the hooks.
+    ("torch._inductor.utils", AFTER, "launch.environment.reach_compile_workers"),
 ]
+
+# Hooks after modules that a framework may rename, and without which it would bypass snug.
+PRIVATE = {
+    "torch._C": "frameworks.pytorch.take_over",
+    "torch.cuda": "frameworks.pytorch.watch_start",
+    "tensorflow.python.eager.context": "frameworks.tensorflow.take_over_context",
+    "tensorflow.python.client.session": "frameworks.tensorflow.take_over_sessions",
+    "tensorflow.python.client.device_lib": "frameworks.tensorflow.take_over_device_list",
+    "tensorflow.python.training.server_lib": "frameworks.tensorflow.take_over_servers",
+    "tensorflow.python.grappler.cluster": "frameworks.tensorflow.take_over_clusters",
+    "jaxlib.xla_client": "frameworks.jax.take_over",
+    "jax._src.xla_bridge": "frameworks.jax.watch_backends",
+}
 
 _added = False
 
 
-def _call(target: str, module: "Any") -> None:
+def _call(name: str, target: str, module: "Any") -> None:
     from importlib import import_module
 
     if sys.version_info < (3, 10):  # noqa: UP036 - snug run can start any Python
@@ -40,15 +54,27 @@ def _call(target: str, module: "Any") -> None:
 
     source, function = target.rsplit(".", 1)
     try:
-        getattr(import_module(f"snugalloc.{source}"), function)(module)
+        action = getattr(import_module(f"snugalloc.{source}"), function)
+        try:
+            action(module)
+        except AttributeError as error:
+            from snugalloc.frameworks.expectations import unknown_version
+
+            unknown_version(name.partition(".")[0], f"it has changed ({error})")
     except UserError as error:
         # Programs catch an Exception around an import and go on without the framework, or snug.
         raise SystemExit(f"snug: {error}") from None
 
 
+def _watch(name: str, when: bool, target: str) -> None:
+    imports.when_imported(name, lambda module: _call(name, target, module), when)
+
+
 def add() -> None:
     global _added
     if not _added:
-        for name, when, target in HOOKS:
-            imports.when_imported(name, lambda module, to=target: _call(to, module), when)  # type: ignore[misc]
+        for hook in HOOKS:
+            _watch(*hook)
+        for name, target in PRIVATE.items():
+            _watch(name, AFTER, target)
     _added = True
