@@ -1,6 +1,6 @@
 /* The engine of `snug replay`: a trace on standard input, one JSON object on standard output.
  *
- * snug-replay LIBRARY SIMULATOR auto|simulated play|fit|scan|drain|time [CAPACITY] */
+ * snug-replay LIBRARY SIMULATOR auto|simulated play|fit|scan|drain|empty|time [CAPACITY] */
 #include "base/amount.h"
 #include "player.h"
 
@@ -87,6 +87,7 @@ static void print_result(const trace *trace, const play_settings *settings,
         print_number("stalls", ledger->stalls);
         print_number("peak_mappings", ledger->peak_mappings);
         print_number("address_space", ledger->address_space);
+        if (settings->empties) print_number("kept_bytes", result->kept_bytes);
         print_number("last_mapping_step", result->last_map_step);
     }
     if (fit->smallest) print_number("smallest_capacity", fit->smallest);
@@ -111,9 +112,9 @@ int main(int argc, char **argv) {
     static trace trace;
     if (argc < 5)
         return refuse("usage: snug-replay LIBRARY SIMULATOR auto|simulated "
-                      "play|fit|scan|drain|time [CAPACITY]");
+                      "play|fit|scan|drain|empty|time [CAPACITY]");
     play_settings settings = {
-        .library = argv[1], .timed = !strcmp(argv[4], "time"), .drains = !strcmp(argv[4], "drain")};
+        .library = argv[1], .timed = !strcmp(argv[4], "time"), .drains = !strcmp(argv[4], "drain"), .empties = !strcmp(argv[4], "empty")};
     if (argc > 5 && (!amount_parse_size(argv[5], &settings.capacity) || !settings.capacity))
         return refuse(
             "--capacity takes a size above zero with its unit, such as 12GiB, 7.5G or 8192MB");

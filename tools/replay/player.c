@@ -23,7 +23,7 @@ enum { WARM_PASSES = 2, TIMED_PASSES = 5 };
     X(snug_alloc)                                                                                  \
     X(snug_free)                                                                                   \
     X(snug_free_async)                                                                             \
-    X(snug_last_error) X(snug_vouch_for_stream) X(snug_set_limit) X(snug_get_stats)
+    X(snug_trim) X(snug_last_error) X(snug_vouch_for_stream) X(snug_set_limit) X(snug_get_stats)
 #define MEMBER(name) __typeof__(name) *(name);
 #define QUOTE(name) #name
 #define LOAD(name) call.name = (__typeof__(call.name))dlsym(library, QUOTE(name));
@@ -129,7 +129,10 @@ static void play_checked(const trace *trace, void **blocks, const play_settings 
         if (event->kind == EVENT_FREE) work_on(event, blocks[event->slot], whole);
         snug_status status = apply(event, blocks);
         if (settings->drains) drain_after_set_access();
+        bool empties = settings->empties && event->kind == EVENT_STEP;
+        if (empties) status = call.snug_trim(0, 0);
         if (event->kind == EVENT_STEP || status != SNUG_OK) note_ledger(step++);
+        if (empties) result->kept_bytes += result->ledger.bytes / trace->steps;
         must(status);
         if (event->kind == EVENT_ALLOC) work_on(event, blocks[event->slot], whole);
     }

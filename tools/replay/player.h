@@ -12,6 +12,7 @@ typedef struct {
     uint64_t capacity;     /* 0: the whole device */
     bool timed;            /* repeat with no work on the device, and time the calls */
     bool drains;           /* simulated only: as if granting access waited for the device */
+    bool empties;          /* simulated only: trim at the end of each step */
     bool searching;        /* one of many plays, of which only the outcome matters */
 } play_settings;
 
@@ -23,6 +24,7 @@ typedef struct {
     uint64_t device_bytes, peak_held;
     simgpu_ledger ledger;   /* simulated only */
     uint64_t last_map_step; /* simulated only: the last step that mapped or unmapped, from 1 */
+    uint64_t kept_bytes;    /* `empties`: the mean of what was still held after each trim */
     uint64_t elapsed_ns;    /* of one pass over the trace */
 } play_result;
 

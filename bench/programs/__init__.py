@@ -1,0 +1,1 @@
+"""Made-up programs, as plain traces: single patterns, and compositions of phases."""
