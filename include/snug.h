@@ -30,7 +30,8 @@ typedef enum snug_status {
     SNUG_ERROR_CAPTURE = 9,         /* the stream is being captured into a graph */
     SNUG_ERROR_FORKED = 10,         /* the parent process had used CUDA */
     SNUG_ERROR_TIMEOUT = 11,        /* the device did not finish its work in time */
-    SNUG_ERROR_CORRUPT = 12         /* from snug_check alone */
+    SNUG_ERROR_CORRUPT = 12,        /* from snug_check alone */
+    SNUG_ERROR_INTERRUPTED = 13     /* a framework ended a wait, as at Ctrl-C */
 } snug_status;
 
 /* The calling thread's last failure, in words. Valid until its next call of snug. */

@@ -60,6 +60,17 @@ SNUG_API snug_status snug_account_alloc(snug_account account, void **ptr, size_t
 SNUG_API void *snug_account_alloc_cached(snug_account account, size_t size, int device,
                                          void *stream);
 
+/* As snug_free, but also while the block's streams are being captured. Its memory then comes back
+ * at the next snug_empty_cache, or when memory runs short. */
+SNUG_API snug_status snug_free_eventually(void *ptr);
+
+/* Frees, and returns all cached memory of the device to the driver. It waits, as cudaFree does. */
+SNUG_API snug_status snug_free_uncached(void *ptr);
+
+/* PyTorch's and CuPy's allocations wait for the device without a deadline. This is polled during
+ * long waits, with no lock held; true ends the call with SNUG_ERROR_INTERRUPTED. */
+SNUG_API void snug_set_interrupt_check(bool (*interrupted)(void));
+
 /* Binds the account's live bytes. If all accounts in use have one, their sum binds what is held. */
 SNUG_API snug_status snug_account_set_limit(snug_account account, int device, size_t bytes);
 
@@ -87,6 +98,23 @@ SNUG_API bool snug_is_forked(void);
 /* For programs that rely on freed memory staying with its stream: it then leaves only once every
  * lasting stream has passed the free. */
 SNUG_API snug_status snug_fence_every_stream(int device);
+
+/* Lets each device reach the other's blocks, if the driver allows it. A refusal is no error. */
+SNUG_API snug_status snug_connect_peers(int device, int peer);
+SNUG_API bool snug_has_peer_access(int device, int peer);
+
+/* ---- Mapped or plain memory, under SNUG_VIRTUAL_MEMORY=auto ---- */
+
+/* Later blocks of every device lie in cuMemAlloc segments. The first call logs `reason`, which is a
+ * clause such as "UCX is loaded". */
+SNUG_API snug_status snug_prefer_plain_memory(const char *reason);
+SNUG_API void snug_prefer_mapped_memory(void);
+
+/* The live bytes, of all devices, that lie in mapped memory. It takes time linear in the blocks. */
+SNUG_API uint64_t snug_mapped_bytes_live(void);
+
+/* `check` is called with no lock held before an allocation leaves the warm path. */
+SNUG_API void snug_set_growth_check(void (*check)(void));
 
 /* ---- Private pools, for CUDA graphs. What a pool has had, only its own blocks get again ---- */
 
@@ -124,6 +152,9 @@ typedef enum {
 SNUG_API snug_status snug_pool_alloc(snug_account account, void **ptr, size_t size, int device,
                                      void *stream, snug_pool_id id, snug_pool_mode mode);
 
+/* Returns the free memory of this pool, once it has been released, and nothing else. */
+SNUG_API snug_status snug_pool_empty(int device, snug_pool_id id);
+
 /* Synchronises the device, unless a pool has begun, and trims all, released pools too. */
 SNUG_API snug_status snug_empty_cache(int device);
 
@@ -156,7 +187,9 @@ SNUG_API snug_status snug_describe(const void *ptr, snug_range *block);
 /* ---- Sharing blocks with other processes of the same user ---- */
 
 typedef struct {
-    uint64_t server, secret, address, size;
+    uint64_t server, secret, address, size; /* `server` is 0 for a block in a segment */
+    uint64_t offset;                        /* of such a block in its segment */
+    char segment[64];                       /* the driver's CUipcMemHandle */
 } snug_ticket;
 
 /* The block must stay live, and this process too, until the other has closed it. */

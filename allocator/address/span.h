@@ -1,4 +1,4 @@
-/* Spans tile the used part of every reserved range. All metadata lives on the host. */
+/* Spans tile every reserved range. All metadata lives on the host. */
 #ifndef SNUG_SPAN_H
 #define SNUG_SPAN_H
 
@@ -6,15 +6,34 @@
 
 typedef enum {
     SPAN_LIVE,    /* a caller's block; in the block table */
-    SPAN_FREE,    /* in its lane's free index, whether or not memory backs it */
-    SPAN_PENDING, /* freed, but a recorded stream may still use it */
-    SPAN_EDGE,    /* closes the ring of a segment's spans */
-    SPAN_TOP      /* closes the ring of a region that can grow */
+    SPAN_FREE,    /* has memory behind it; in its lane's free index */
+    SPAN_PENDING, /* freed, but a stream other than its own may still use it */
+    SPAN_VACANT,  /* whole granules with no memory behind them; in its lane's vacancy index */
+    SPAN_EDGE     /* has no size: closes a region's ring, or holds a place during a miss */
 } span_state;
 
-/* Small blocks live apart, so that one of them never pins a large handle. */
-typedef enum { ZONE_SMALL, ZONE_LARGE, ZONES } zone;
-#define SMALL_BLOCK_BYTES (256 * KIB)
+/* Each zone has regions of its own, so that blocks of different sizes never share a handle. The
+ * mapped zones come first. In ZONE_WHOLE a block has handles that were made for it, so its free
+ * spans neither join nor split: they wait for a block of the same size. */
+typedef enum {
+    ZONE_SMALL,
+    ZONE_LOWER_MEDIUM,
+    ZONE_UPPER_MEDIUM,
+    ZONE_LARGE,
+    ZONE_FINE, /* takes the place of the three above while the device is nearly full */
+    ZONE_WHOLE,
+    ZONE_SMALL_SEGMENTS,
+    ZONE_LARGE_SEGMENTS,
+    ZONES,
+    MAPPED_ZONES = ZONE_SMALL_SEGMENTS
+} zone;
+
+/* The bands of sizes are numbered as the first four zones. A heap says which zone serves each. */
+enum { SIZE_BANDS = ZONE_LARGE + 1 };
+#define SMALL_BLOCK_BYTES MIB
+#define LOWER_MEDIUM_BLOCK_BYTES (13 * MIB / 4)
+#define LARGE_BLOCK_BYTES (10 * MIB)
+#define LEAST_WHOLE_BYTES (32 * MIB)
 
 /* address + size == after->address, unless either is the edge. */
 typedef struct span {
@@ -22,11 +41,11 @@ typedef struct span {
     struct span *before, *after;
     struct span *next; /* in the list that the state names */
     union {
-        struct span *previous; /* free */
+        struct span *previous; /* free or vacant */
         uint64_t born;         /* live: the bytes that had been allocated before it */
     };
     struct lane *lane;
-    uint16_t size_class; /* free */
+    uint16_t size_class; /* free or vacant */
     uint8_t state, zone;
     uint8_t account;  /* live */
     uint16_t awaited; /* pending: streams that have yet to pass */
@@ -34,10 +53,7 @@ typedef struct span {
         uint64_t requested; /* live */
         uint64_t stamp; /* otherwise: the fence clock at its last free; 0 when settled for all */
     };
-    union {
-        struct use *uses; /* live */
-        uint64_t ready;   /* otherwise: at least this many of its first bytes are backed */
-    };
+    struct use *uses; /* live */
     struct region *region;
     /* Live, during overflow; see lifetimes.h. */
     uint64_t tracked_since : 49, lifetime_key : 14, brief : 1;
@@ -53,7 +69,15 @@ typedef struct {
 /* After this, `count` calls of span_new or span_split cannot fail. */
 snug_status span_reserve(span_pool *pool, size_t count);
 
-WARM zone zone_of(uint64_t size) { return size > SMALL_BLOCK_BYTES ? ZONE_LARGE : ZONE_SMALL; }
+WARM unsigned band_of(uint64_t size) {
+    return (unsigned)(size > SMALL_BLOCK_BYTES) + (size > LOWER_MEDIUM_BLOCK_BYTES) +
+           (size >= LARGE_BLOCK_BYTES);
+}
+
+static inline zone segment_zone_of(unsigned band) {
+    return band == ZONE_SMALL ? ZONE_SMALL_SEGMENTS : ZONE_LARGE_SEGMENTS;
+}
+
 WARM void *pointer_to(const span *block) { return (void *)(uintptr_t)block->address; }
 WARM uint64_t span_end(const span *span) { return span->address + span->size; }
 
@@ -70,7 +94,7 @@ WARM void span_recycle(span_pool *pool, span *span) {
     pool->spare_count++;
 }
 
-/* Cuts the first `size` bytes off `rest`, as if they were ready. The new span is on no list. */
+/* Cuts the first `size` bytes off `rest`. The new span is on no list. */
 WARM span *span_split(span_pool *pool, span *rest, uint64_t size) {
     span *front = span_new(pool);
     front->address = rest->address;
@@ -84,20 +108,21 @@ WARM span *span_split(span_pool *pool, span *rest, uint64_t size) {
     rest->before = front;
     rest->address += size;
     rest->size -= size;
-    rest->ready -= size;
     return front;
+}
+
+WARM void span_unlink(span_pool *pool, span *gone) {
+    gone->before->after = gone->after;
+    gone->after->before = gone->before;
+    span_recycle(pool, gone);
 }
 
 /* `kept` swallows its neighbour `gone`, which is on no list. */
 WARM void span_join(span_pool *pool, span *kept, span *gone) {
-    const span *low = kept->after == gone ? kept : gone, *high = low->after;
-    kept->ready = low->ready == low->size ? low->size + high->ready : low->ready;
-    kept->address = low->address;
+    kept->address = min_of(kept->address, gone->address);
     kept->size += gone->size;
     kept->stamp = max_of(kept->stamp, gone->stamp);
-    gone->before->after = gone->after;
-    gone->after->before = gone->before;
-    span_recycle(pool, gone);
+    span_unlink(pool, gone);
 }
 
 #endif

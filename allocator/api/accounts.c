@@ -19,8 +19,10 @@ snug_status snug_account_set_fraction(snug_account account, int ordinal, double 
     if (!(fraction >= 0 && fraction <= 1))
         return FAIL(SNUG_ERROR_INVALID_ARGUMENT, "a memory fraction lies between 0 and 1");
     TRY(devices_lock(ordinal, &device));
-    return set_limit_and_unlock(device, account,
-                                (uint64_t)(fraction * (double)device->heap.budget.device_bytes));
+    return set_limit_and_unlock(
+        device, account,
+        fraction < 1 ? (uint64_t)(fraction * (double)device->heap.limits.device_bytes)
+                     : SNUG_NO_LIMIT);
 }
 
 /* With overflow the peaks of two heaps are added, which gives an upper bound. */
@@ -30,12 +32,14 @@ static void add(snug_gauge *sum, const gauge *gauge) {
                         sum->removed + part.removed};
 }
 
-static void add_figures(snug_account_figures *figures, const heap *heap, const account *account) {
+static void add_figures(snug_account_figures *figures, const device *device, snug_account which) {
+    const heap *heap = &device->heap;
+    const account *account = &heap->accounts[which];
     figures->limit = min_of(figures->limit, account->limit);
     figures->failures += account->failures;
-    figures->pending += heap->pending;
-    figures->pending_blocks += heap->pending_blocks;
-    figures->waits += heap->waits;
+    figures->pending += heap->pending.bytes;
+    figures->pending_blocks += heap->pending.blocks;
+    figures->waits += device->budget.waits;
     add(&figures->held, &heap->backing.held);
     add(&figures->handles, &heap->backing.handles);
     for (int group = 0; group < SNUG_SIZE_GROUPS; group++) {
@@ -50,7 +54,7 @@ snug_status snug_account_stats(snug_account account, int ordinal, snug_account_f
     TRY(devices_find(ordinal, &device));
     for (*figures = (snug_account_figures){.limit = SNUG_NO_LIMIT}; device; device = device->host) {
         lock_acquire(&device->heap.lock);
-        add_figures(figures, &device->heap, &device->heap.accounts[account]);
+        add_figures(figures, device, account);
         lock_release(&device->heap.lock);
     }
     return SNUG_OK;
@@ -80,12 +84,9 @@ snug_status snug_account_reset(snug_account account, int ordinal, bool peaks) {
 
 static snug_status measure_room(heap *heap, const account *account, size_t *bytes) {
     room room;
-    TRY(budget_room(&heap->budget, &heap->backing, &room));
-    *bytes = room.polite + idle_survey(heap, &heap->lanes.shared, false).bytes;
-    for (const lane *lane = heap->lanes.all; lane; lane = lane->next)
-        *bytes += idle_survey(heap, lane, false).bytes;
-    *bytes =
-        min_of(*bytes, minus_or_zero(account->limit, account->live[SNUG_ALL_SIZES].bytes.current));
+    TRY(budget_room(heap, &heap->backing.own, &room));
+    *bytes = min_of(room.outside_headroom + idle_estimate(heap),
+                    minus_or_zero(account->limit, account->live[SNUG_ALL_SIZES].bytes.current));
     return SNUG_OK;
 }
 

@@ -1,11 +1,22 @@
 /* The calls on blocks. Each has a warm path that takes one lock and calls nothing. */
+#include "heap/frees.h"
 #include "insight/trace.h"
-#include "process/devices.h"
+#include "policy/headroom.h"
+#include "process/failure.h"
 #include "process/overflow.h"
 
 WARM device *started_device(int ordinal) {
     if ((unsigned)ordinal >= MAX_DEVICES) return NULL;
     return atomic_load_explicit(&devices_started[ordinal], memory_order_acquire);
+}
+
+/* To a framework, the legacy stream is that of the current context. A C program is taken to mean
+ * the primary one's, which saves the question, until a miss has seen it use another. */
+WARM bool is_in_other_context(const heap *heap, const lane *lane, snug_account account) {
+    CUcontext current = NULL;
+    if (lane != heap->lanes.legacy || !(account || heap->lanes.has_other_contexts)) return false;
+    driver.cuCtxGetCurrent(&current);
+    return current != heap->lanes.context && !devices_is_usual_context(current);
 }
 
 WARM void *alloc_warm(snug_account which, size_t size, int ordinal, void *stream) {
@@ -14,31 +25,37 @@ WARM void *alloc_warm(snug_account which, size_t size, int ordinal, void *stream
     heap *heap = &device->heap;
     const account *account = &heap->accounts[which];
     uint64_t rounded = heap_block_size(size);
+    unsigned band = band_of(rounded);
     void *ptr = NULL;
     lock_acquire(&heap->lock);
     lane *lane = lanes_find_lasting(&heap->lanes, stream);
-    if (LIKELY(lane && heap_is_stocked(heap) && !heap->overflowing && account->used &&
-               (!which || account_allows(account, rounded)))) {
-        span *source = index_find(&lane->free[zone_of(rounded)], rounded);
-        if (LIKELY(source && source->ready >= rounded))
-            ptr = pointer_to(heap_take(heap, source, lane, size, which));
+    if (LIKELY(lane && heap_is_stocked(heap) && !heap->detours && account->used &&
+               (!which || account_allows(account, rounded)) &&
+               !is_in_other_context(heap, lane, which))) {
+        span *source = heap_find(lane, heap->zone_of_band[band], rounded);
+        if (LIKELY(source)) ptr = pointer_to(heap_take(heap, source, size, which));
     }
     lock_release(&heap->lock);
     return ptr;
 }
 
-static snug_status search(request *request, void **ptr) {
-    TRY(pressure_admit(request));
-    TRY(pressure_search(request));
-    *ptr = pointer_to(request->block);
-    return SNUG_OK;
+static snug_status do_upkeep(device *device) {
+    heap *heap = &device->heap;
+    if (heap->detours & DETOUR_UPKEEP) TRY(lanes_mark(&heap->lanes));
+    heap_set_detour(heap, DETOUR_UPKEEP, false);
+    timeline_note(&device->timeline, heap->usage.allocated);
+    TRY(headroom_tend(&device->budget, heap));
+    return frees_collect_lanes(heap);
 }
 
-static snug_status alloc_in_session(device *device, request *request, void *stream, void **ptr) {
-    TRY(heap_collect_lanes(request->heap));
-    TRY(lanes_resolve_own(&request->heap->lanes, stream, &request->lane));
-    return pressure_conclude(request, device->host ? overflow_allocate(device, request, stream, ptr)
-                                                   : search(request, ptr));
+/* `*ptr` stays NULL if memory has run out. */
+static snug_status alloc_unlocking(device *device, request *request, void *stream, void **ptr) {
+    TRY(do_upkeep(device));
+    TRY(lanes_resolve_own(&device->heap.lanes, stream, &request->lane));
+    if (device->host) return overflow_allocate_unlocking(device, request, stream, ptr);
+    if (miss_admit(request)) TRY(miss_serve_unlocking(request));
+    if (request->block) *ptr = pointer_to(request->block);
+    return SNUG_OK;
 }
 
 static COLD snug_status alloc_cold(snug_account account, void **ptr, size_t size, int ordinal,
@@ -48,9 +65,12 @@ static COLD snug_status alloc_cold(snug_account account, void **ptr, size_t size
     if (!ptr)
         return FAIL(SNUG_ERROR_INVALID_ARGUMENT, "snug_alloc was given no place for the pointer");
     if (!size) return devices_find(ordinal, &device);
+    devices_check_before_growth();
     TRY(session_begin(&session, ordinal));
-    request request = {.heap = &session.device->heap, .account = account, .requested = size};
-    return session_end(&session, alloc_in_session(session.device, &request, stream, ptr));
+    request request = device_request(session.device, account, size);
+    snug_status status = alloc_unlocking(session.device, &request, stream, ptr);
+    return status == SNUG_OK && !*ptr ? failure_end_session(&session, &request)
+                                      : session_end(&session, status);
 }
 
 WARM snug_status alloc(snug_account account, void **ptr, size_t size, int device, void *stream) {
@@ -74,7 +94,9 @@ void *snug_account_alloc_cached(snug_account account, size_t size, int device, v
 static snug_status explain_address(const heap *heap, const void *ptr) {
     uint64_t address = (uintptr_t)ptr;
     for (const region *region = heap->backing.regions; region; region = region->next) {
-        if (address < region->base || address >= region->top) continue;
+        if (address < region->base || address >= region->base + region->size ||
+            region->edge.after == &region->edge)
+            continue;
         const span *span = region->edge.after;
         while (span_end(span) <= address) span = span->after;
         if (span->state != SPAN_LIVE)
@@ -102,52 +124,65 @@ static COLD snug_status not_a_block(const void *ptr) {
 }
 
 /* `stream` is NULL for the block's own. Releases the lock. */
-static COLD snug_status free_cold(device *device, span **link, void *const *stream) {
+static COLD snug_status free_cold(device *device, span **link, void *const *stream,
+                                  bool despite_capture) {
     session session;
     lanes *lanes = &device->heap.lanes;
     lane *owner;
     TRY(session_begin_locked(&session, device));
-    snug_status status = stream ? heap_collect_lanes(&device->heap) : SNUG_OK;
+    snug_status status = stream ? frees_collect_lanes(&device->heap) : SNUG_OK;
     if (status == SNUG_OK)
         status = stream ? lanes_resolve_own(lanes, *stream, &owner)
                         : lanes_resolve_again(lanes, (*link)->lane, &owner);
-    if (status == SNUG_OK) status = heap_free(&device->heap, link, owner);
-    return session_end(&session, status);
+    if (status == SNUG_OK) status = frees_free(&device->heap, link, owner);
+    if (status != SNUG_ERROR_CAPTURE || !despite_capture) return session_end(&session, status);
+    frees_free_unfenced(&device->heap, link);
+    return session_end(&session, SNUG_OK);
 }
 
-WARM snug_status free_block(void *ptr, void *const *stream) {
+WARM snug_status free_block(void *ptr, void *const *stream, bool despite_capture) {
     device *device;
     span **link = devices_lock_block(ptr, &device);
     if (UNLIKELY(!link)) return not_a_block(ptr);
     heap *heap = &device->heap;
-    if (stream && (*link)->lane->pool)
+    const span *block = *link;
+    if (stream && block->lane->pool)
         return devices_unlock(
             device, FAIL(SNUG_ERROR_INVALID_ARGUMENT, "a pool's block is freed on its own stream"));
-    lane *owner = stream ? lanes_find_lasting(&heap->lanes, *stream) : (*link)->lane;
-    if (UNLIKELY(!owner || owner->fence.foreign_context || !(*link)->lane->lasting ||
-                 (*link)->uses))
-        return free_cold(device, link, stream);
+    lane *owner = stream ? lanes_find_lasting(&heap->lanes, *stream) : block->lane;
+    if (UNLIKELY(!owner || owner->fence.foreign_context || !block->lane->lasting || block->uses ||
+                 is_in_other_context(heap, owner, block->account)))
+        return free_cold(device, link, stream, despite_capture);
     heap_give(heap, heap_forget(heap, link), owner, heap->lanes.clock);
     lock_release(&heap->lock);
     return SNUG_OK;
 }
 
-snug_status snug_free(void *ptr) { return free_block(ptr, NULL); }
+snug_status snug_free(void *ptr) { return free_block(ptr, NULL, false); }
 
-snug_status snug_free_async(void *ptr, void *stream) { return free_block(ptr, &stream); }
+snug_status snug_free_async(void *ptr, void *stream) { return free_block(ptr, &stream, false); }
+
+snug_status snug_free_eventually(void *ptr) { return free_block(ptr, NULL, true); }
+
+snug_status snug_free_uncached(void *ptr) {
+    snug_range block;
+    if (snug_describe(ptr, &block) != SNUG_OK) return not_a_block(ptr);
+    TRY(snug_free_eventually(ptr));
+    return snug_empty_cache(block.device);
+}
 
 /* NULL names no device, so it stands for the legacy stream of each one that can reach the block. */
 static snug_status record_in_session(device *device, span *block, void *stream) {
     lanes *lanes = &device->heap.lanes;
     lane *user;
-    TRY(heap_collect_lanes(&device->heap));
+    TRY(frees_collect_lanes(&device->heap));
     TRY(lanes_resolve(lanes, stream, &user));
     trace_event(RECORD_USE, device->heap.ordinal, user->number, block->address, 0);
     if (!block->lane->pool || user->fence.stream != block->lane->fence.stream)
-        TRY(heap_record_use(block, user));
+        TRY(frees_record_use(block, user));
     for (uint64_t peers = stream_is_legacy(stream) ? device->peers : 0; peers; peers &= peers - 1) {
         TRY(lanes_of_peer(lanes, started_device(__builtin_ctzll(peers))->context, &user));
-        TRY(heap_record_use(block, user));
+        TRY(frees_record_use(block, user));
     }
     return SNUG_OK;
 }

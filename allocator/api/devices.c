@@ -1,7 +1,8 @@
 /* The calls on whole devices. Only those that need memory create a context. */
 #include "process/devices.h"
 #include "insight/invariants.h"
-#include "policy/placement.h"
+#include "policy/release.h"
+#include "process/peers.h"
 
 #include <string.h>
 
@@ -15,7 +16,7 @@ snug_status snug_trim(int ordinal, size_t keep) {
 snug_status snug_set_limit(int ordinal, size_t bytes) {
     device *device;
     TRY(devices_lock(ordinal, &device));
-    device->heap.budget.limit = bytes;
+    device->heap.limits.user = bytes;
     return devices_trim_and_unlock(device, SIZE_MAX);
 }
 
@@ -30,17 +31,17 @@ snug_status snug_preallocate(int ordinal, size_t bytes) {
     device *device;
     session session;
     TRY(devices_lock(ordinal, &device));
-    budget *budget = &device->heap.budget;
-    bytes = min_of(bytes, budget->device_bytes);
-    if (bytes > budget_limit(budget))
+    heap *heap = &device->heap;
+    bytes = min_of(bytes, heap->limits.device_bytes);
+    if (bytes > heap_limit(heap))
         return devices_unlock(device, FAIL(SNUG_ERROR_INVALID_ARGUMENT,
                                            "cannot preallocate %s under a limit of %s",
-                                           SIZE_TEXT(bytes), SIZE_TEXT(budget_limit(budget))));
-    budget->preallocated = bytes;
+                                           SIZE_TEXT(bytes), SIZE_TEXT(heap_limit(heap))));
+    heap->limits.preallocated = bytes;
     lock_release(&device->heap.lock);
     if (!bytes) return SNUG_OK;
     TRY(session_begin(&session, ordinal));
-    return session_end(&session, placement_preallocate(&device->heap));
+    return session_end(&session, release_preallocate_unlocking(heap, &device->budget));
 }
 
 snug_status snug_vouch_for_stream(int ordinal, void *stream) {
@@ -49,32 +50,22 @@ snug_status snug_vouch_for_stream(int ordinal, void *stream) {
     return session_end(&session, lanes_vouch(&session.device->heap.lanes, stream));
 }
 
-static snug_status add_peer(device *device, const struct device *peer) {
-    int possible = 0;
-    lane *peers_legacy;
-    if (driver.cuDeviceCanAccessPeer)
-        TRY(CUDA(cuDeviceCanAccessPeer, &possible, peer->id, device->id));
-    if (!possible)
-        return FAIL(SNUG_ERROR_INVALID_DEVICE, "GPU %d has no peer access to GPU %d",
-                    peer->heap.ordinal, device->heap.ordinal);
-    TRY(lanes_of_peer(&device->heap.lanes, peer->context, &peers_legacy));
-    TRY(backing_add_peer(&device->heap.backing, peer->id));
-    device->peers |= 1ULL << peer->heap.ordinal;
+snug_status snug_enable_peer_access(int ordinal, int peer) { return peers_grant(ordinal, peer); }
+
+snug_status snug_connect_peers(int ordinal, int peer) {
+    device *device;
+    TRY(devices_start(ordinal, &device));
+    TRY(devices_start(peer, &device));
+    if (peers_grant(ordinal, peer) == SNUG_OK) (void)peers_grant(peer, ordinal);
     return SNUG_OK;
 }
 
-snug_status snug_enable_peer_access(int ordinal, int peer_ordinal) {
-    session session;
-    device *owner, *peer;
-    TRY(devices_start(peer_ordinal, &peer));
-    if (ordinal == peer_ordinal) return SNUG_OK;
-    TRY(devices_start(ordinal, &owner));
-    for (device *each = owner; each; each = each->host) {
-        lock_acquire(&each->heap.lock);
-        TRY(session_begin_locked(&session, each));
-        TRY(session_end(&session, add_peer(each, peer)));
-    }
-    return SNUG_OK;
+bool snug_has_peer_access(int ordinal, int peer) {
+    device *device;
+    if ((unsigned)peer >= MAX_DEVICES || devices_lock(ordinal, &device) != SNUG_OK) return false;
+    bool has = ordinal == peer || device->peers >> peer & 1;
+    lock_release(&device->heap.lock);
+    return has;
 }
 
 static void add_overflow(heap *host, snug_stats *stats) {
@@ -96,19 +87,19 @@ snug_status snug_get_stats(int ordinal, snug_stats *stats, size_t stats_size) {
     snug_stats now = {.requested = heap->usage.requested,
                       .peak_requested = heap->usage.peak_requested,
                       .live = heap->usage.live,
-                      .pending = heap->pending,
-                      .cached = backing->held.current - heap->usage.live - heap->pending,
+                      .pending = heap->pending.bytes,
+                      .cached = backing->held.current - heap->usage.live - heap->pending.bytes,
                       .held = backing->held.current,
                       .peak_held = backing->held.peak,
-                      .limit = budget_limit(&heap->budget),
-                      .preallocated = heap->budget.preallocated,
+                      .limit = min_of(heap_limit(heap), heap->limits.device_bytes),
+                      .preallocated = heap->limits.preallocated,
                       .allocations = heap->usage.allocations,
                       .frees = heap->usage.allocations - heap->blocks.count,
-                      .failures = heap->failures,
+                      .failures = device->failures,
                       .handles = backing->handles.current,
                       .mappings = backing->mapping_count,
                       .address_space = backing->address_space,
-                      .waits = heap->waits};
+                      .waits = device->budget.waits};
     lock_release(&device->heap.lock);
     if (device->host) add_overflow(&device->host->heap, &now);
     memset(stats, 0, stats_size);
@@ -129,7 +120,8 @@ snug_status snug_check(int ordinal) {
     TRY(devices_find(ordinal, &device));
     for (; device; device = device->host) {
         lock_acquire(&device->heap.lock);
-        TRY(devices_unlock(device, invariants_check(&device->heap)));
+        TRY(devices_unlock(device, invariants_check(&device->heap, device->budget.calls_under_way ||
+                                                                       device->overflow.calls)));
     }
     return SNUG_OK;
 }

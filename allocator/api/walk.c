@@ -1,11 +1,12 @@
 /* The heap as integrations see it, for snapshots. */
-#include "policy/pool.h"
+#include "heap/pool.h"
 #include "process/devices.h"
 
 static snug_range range_of(const heap *heap, const span *span) {
     static const snug_range_state states[] = {[SPAN_LIVE] = SNUG_RANGE_LIVE,
                                               [SPAN_FREE] = SNUG_RANGE_CACHED,
-                                              [SPAN_PENDING] = SNUG_RANGE_PENDING};
+                                              [SPAN_PENDING] = SNUG_RANGE_PENDING,
+                                              [SPAN_VACANT] = SNUG_RANGE_UNBACKED};
     bool live = span->state == SPAN_LIVE;
     return (snug_range){.ptr = pointer_to(span),
                         .stream = lane_stream(span->lane),
@@ -17,33 +18,31 @@ static snug_range range_of(const heap *heap, const span *span) {
                         .account = live ? span->account : SNUG_ACCOUNT_NONE,
                         .device = heap->ordinal,
                         .segment = is_segment(span->region),
-                        .small = span->zone == ZONE_SMALL,
-                        .on_host = heap->backing.on_host};
-}
-
-/* Cuts the range down to its first stretch that is all backed or all unbacked. */
-static void first_stretch(const backing *backing, const span *span, snug_range *range) {
-    uint64_t start = (uintptr_t)range->ptr, at = start;
-    while (at < span_end(span)) {
-        const mapping *mapping = backing_mapping_at(backing, span->region, at);
-        snug_range_state state =
-            mapping && mapping_is_active(mapping) ? SNUG_RANGE_CACHED : SNUG_RANGE_UNBACKED;
-        if (at > start && state != range->state) break;
-        range->state = state;
-        at = mapping ? mapping_end(mapping) : at + backing->granule;
-    }
-    range->size = min_of(at, span_end(span)) - start;
+                        .small = span->zone == ZONE_SMALL || span->zone == ZONE_SMALL_SEGMENTS,
+                        .on_host = heap->backing.own.is_host};
 }
 
 static void walk(const heap *heap, void (*visit)(void *context, const snug_range *range),
                  void *context) {
     for (const region *region = heap->backing.regions; region; region = region->next)
-        for (const span *span = region->edge.after; span != &region->edge; span = span->after)
-            for (snug_range range = range_of(heap, span); (uintptr_t)range.ptr < span_end(span);
-                 range.ptr = (char *)range.ptr + range.size) {
-                if (span->state == SPAN_FREE) first_stretch(&heap->backing, span, &range);
-                visit(context, &range);
-            }
+        for (const span *span = region->edge.after; span != &region->edge; span = span->after) {
+            snug_range range = range_of(heap, span);
+            if (span->state == SPAN_VACANT)
+                range.size =
+                    minus_or_zero(min_of(span_end(span), region->used_until), span->address);
+            if (range.size) visit(context, &range);
+        }
+}
+
+static void add_if_mapped(void *sum, const snug_range *range) {
+    if (range->state == SNUG_RANGE_LIVE && !range->segment) *(uint64_t *)sum += range->size;
+}
+
+uint64_t snug_mapped_bytes_live(void) {
+    uint64_t sum = 0;
+    for (uint64_t devices = snug_devices_in_use(); devices; devices &= devices - 1)
+        (void)snug_walk(__builtin_ctzll(devices), add_if_mapped, &sum);
+    return sum;
 }
 
 snug_status snug_walk(int ordinal, void (*visit)(void *context, const snug_range *range),

@@ -11,19 +11,14 @@ extern log_level messages_level;
 void messages_set_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void messages_log(log_level level, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
+/* Sets the last error, and gives `status`. */
 #define FAIL(status, ...) (messages_set_error(__VA_ARGS__), (status))
 
+/* Returns from the calling function if `call` fails. */
 #define TRY(call)                                                                                  \
     do {                                                                                           \
         snug_status tried = (call);                                                                \
         if (tried != SNUG_OK) return tried;                                                        \
-    } while (0)
-
-/* Goes on to the next statement only if `step` found no room. */
-#define UNLESS_SHORT(step)                                                                         \
-    do {                                                                                           \
-        snug_status outcome = (step);                                                              \
-        if (outcome != SNUG_ERROR_OUT_OF_MEMORY) return outcome;                                   \
     } while (0)
 
 /* "1.83 GiB", whatever the locale. The text lasts to the end of the enclosing expression. */

@@ -62,6 +62,13 @@ static bool parse_switch(const char *text, void *value) {
     return known;
 }
 
+static bool parse_switch_or_auto(const char *text, void *value) {
+    static const char *const automatic[] = {"auto"};
+    if (!parse_word(text, automatic, 1, value)) return parse_switch(text, value);
+    *(int *)value = SWITCH_AUTO;
+    return true;
+}
+
 static bool parse_log_level(const char *text, void *value) {
     static const char *const words[] = {
         [LOG_ERROR] = "error", [LOG_INFO] = "info", [LOG_DEBUG] = "debug"};
@@ -116,6 +123,12 @@ static const option table[] = {
      offsetof(options, trace),
      "",
      "a file's path"},
+    {{"SNUG_VIRTUAL_MEMORY",
+      "off: plain cuMemAlloc segments; on: mapped memory, whatever libraries are loaded"},
+     parse_switch_or_auto,
+     offsetof(options, virtual_memory),
+     "auto",
+     "auto, on or off"},
     {{"SNUG_ALIASING", "off keeps one mapping for each handle: slower near the limit"},
      parse_switch,
      offsetof(options, aliasing),

@@ -7,6 +7,8 @@
 
 #include <limits.h>
 
+enum { SWITCH_OFF, SWITCH_ON, SWITCH_AUTO };
+
 typedef struct {
     amount of[MAX_DEVICES];
     uint64_t named; /* bit d: the text named device d */
@@ -16,7 +18,7 @@ typedef struct {
     device_amounts limit, preallocate, overflow;
     double idle_release; /* seconds; negative when off */
     char trace[PATH_MAX];
-    int aliasing;
+    int aliasing, virtual_memory; /* SWITCH_ values */
     int log;
 } options;
 

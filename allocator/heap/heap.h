@@ -3,68 +3,127 @@
 #define SNUG_HEAP_H
 
 #include "address/block_table.h"
-#include "base/lock.h"
 #include "heap/account.h"
-#include "insight/timeline.h"
-#include "policy/budget.h"
-#include "policy/lifetimes.h"
+#include "memory/backing.h"
+
+/* `allocated` and `allocations` only ever grow, and serve as clocks. */
+typedef struct {
+    uint64_t live, requested, peak_requested, allocated, allocations;
+} usage;
+
+/* Freed blocks that no lane may have yet. */
+typedef struct {
+    uint64_t bytes, blocks;
+    span *unfenced; /* freed during a capture, so that only a synchronisation shows them unused */
+} pending;
+
+typedef struct {
+    uint64_t device_bytes;
+    uint64_t user, frameworks; /* SNUG_LIMIT, and the sum of the accounts' own limits */
+    uint64_t preallocated;
+} limits;
+
+typedef struct {
+    struct pool *all;
+    unsigned captures;  /* that have been announced and have not ended */
+    bool synchronizing; /* a thread has left the lock to synchronise the device */
+} pools;
+
+/* Why no block may take the warm path at present. */
+typedef enum {
+    DETOUR_OVERFLOWING = 1,
+    DETOUR_OVER_LIMIT = 2, /* more is held than a lowered limit allows */
+    DETOUR_UPKEEP = 4      /* the next caller is to mark the streams, and see to the headroom */
+} detour;
+
+/* Why the watcher hears of every block. */
+typedef enum {
+    WATCHED_FOR_TRACE = 1,
+    WATCHED_FOR_OVERFLOW = 2,
+    WATCHED_FOR_IDLE_RELEASE = 4,
+    WATCHED_FOR_HEADROOM = 8
+} watch_reason;
+
+/* Lets the layers below see blocks come and go. Both are called with the lock held. */
+typedef struct heap heap;
+typedef struct {
+    void (*born)(heap *heap, span *block);
+    void (*dying)(heap *heap, const span *block);
+} heap_watcher;
+
+/* Even an unwatched heap tells of one birth in this many. */
+enum { BIRTHS_PER_SAMPLE = 1024 };
 
 /* The lock guards everything here. No thread holds two heaps' locks, or waits for the device with
- * one. backing.held == live + pending + backed free bytes + loose handles + backing.releasing. */
-typedef struct {
+ * one. backing.held == live + pending + free spans + loose handles + backing.releasing. */
+struct heap {
     lock lock;
     span_pool spans;
     block_table blocks;
     usage usage;
-    bool watched;     /* by a trace, or for lifetimes */
-    bool overflowing; /* then no block takes the warm path */
+    uint8_t watched, detours; /* sets of watch_reason and of detour */
+    uint8_t zone_of_band[SIZE_BANDS];
     /* While a call waits for the device, free spans stamped below this do not join newer ones, or
      * a busy thread could keep them from ever settling. Otherwise 0. */
     uint64_t sealed_below;
+    bool has_seams; /* the seal has kept some spans apart */
+    const heap_watcher *watcher;
     account accounts[SNUG_ACCOUNTS];
-    uint64_t pending, pending_blocks, failures, waits, waiting_calls, surveys;
-    struct pool *pools;
-    unsigned begun_pools;
-    bool aliasing, synchronizing;
     int ordinal;
-    lifetimes *lifetimes; /* NULL without overflow */
-    uint64_t capacity, overflowed_at, overflow_calls;
-    uint64_t traced_held, silent_until;
-    lanes lanes;
+    pending pending;
+    limits limits;
+    pools pools;
     backing backing;
-    budget budget;
-    timeline timeline;
-} heap;
+    lanes lanes;
+};
 
 WARM uint64_t heap_block_size(uint64_t requested) { return round_up(requested, SNUG_ALIGNMENT); }
+static inline uint64_t heap_granule(const heap *heap) { return heap->backing.own.granule; }
 
-/* These tell the trace, the timeline and the lifetimes. */
-void heap_watch_birth(heap *heap, span *block);
-void heap_watch_death(heap *heap, const span *block);
-void heap_watch_held(heap *heap);
+/* The most that may be held. A user's allocator may have more than the device, since it can put its
+ * memory to sleep, so only a limit that someone has set counts that memory. */
+static inline uint64_t heap_limit(const heap *heap) {
+    uint64_t chosen = min_of(heap->limits.user, heap->limits.frameworks);
+    return chosen < heap->limits.device_bytes ? chosen
+                                              : heap->limits.device_bytes + heap->backing.foreign;
+}
+
+static inline bool heap_grows_mapped(const heap *heap) {
+    return heap->zone_of_band[0] == ZONE_SMALL;
+}
+
+static inline void heap_set_detour(heap *heap, detour reason, bool applies) {
+    heap->detours = (uint8_t)(applies ? heap->detours | reason : heap->detours & ~reason);
+}
+
+static inline void heap_set_watched(heap *heap, watch_reason reason, bool applies) {
+    heap->watched = (uint8_t)(applies ? heap->watched | reason : heap->watched & ~reason);
+}
 
 /* Whether heap_take can run without asking the host for memory. */
 WARM bool heap_is_stocked(const heap *heap) {
     return heap->spans.spare_count && heap->blocks.count < heap->blocks.capacity;
 }
 
-/* Takes the first `size` bytes of a free span that is ready for them. They are then on no list. */
-WARM span *heap_carve(heap *heap, span *source, uint64_t size) {
-    free_index *index = &source->lane->free[source->zone];
-    if (source->size == size) {
-        index_remove(index, source);
-        return source;
-    }
-    span *front = span_split(&heap->spans, source, size);
-    index_resize(index, source);
-    return front;
+/* The lane's free span that suits a block of this zone best, or NULL. */
+WARM span *heap_find(const lane *lane, zone zone, uint64_t size) {
+    span *whole = size >= LEAST_WHOLE_BYTES && zone < MAPPED_ZONES
+                      ? index_find_exact(&lane->free[ZONE_WHOLE], size, PROBES)
+                      : NULL;
+    return whole ? whole : index_find(&lane->free[zone], size);
 }
 
-WARM span *heap_take(heap *heap, span *source, lane *lane, uint64_t requested,
-                     snug_account account) {
+/* Makes a block of the first bytes of a free span. */
+WARM span *heap_take(heap *heap, span *source, uint64_t requested, snug_account account) {
     uint64_t size = heap_block_size(requested);
-    span *block = heap_carve(heap, source, size);
-    block->lane = lane;
+    span_index *index = &source->lane->free[source->zone];
+    span *block = source;
+    if (source->size == size) {
+        index_remove(index, source);
+    } else {
+        block = span_split(&heap->spans, source, size);
+        index_resize(index, source);
+    }
     block->state = SPAN_LIVE;
     block->requested = requested;
     block->uses = NULL;
@@ -76,40 +135,45 @@ WARM span *heap_take(heap *heap, span *source, lane *lane, uint64_t requested,
     heap->usage.allocated += size;
     heap->usage.requested += requested;
     heap->usage.peak_requested = max_of(heap->usage.peak_requested, heap->usage.requested);
-    if (UNLIKELY(heap->usage.allocations++ % ALLOCATIONS_PER_POINT == 0 || heap->watched))
-        heap_watch_birth(heap, block);
+    if (UNLIKELY(heap->usage.allocations++ % BIRTHS_PER_SAMPLE == 0 || heap->watched))
+        heap->watcher->born(heap, block);
     return block;
 }
 
-/* Ends the life of the block that `link` points to. It is then on no list, and its uses are lost.
- */
+/* Ends the life of the block that `link` points to. It is then on no list. */
 WARM span *heap_forget(heap *heap, span **link) {
     span *block = *link;
-    if (UNLIKELY(heap->watched)) heap_watch_death(heap, block);
+    if (UNLIKELY(heap->watched)) heap->watcher->dying(heap, block);
     block_table_remove(&heap->blocks, link);
     heap->usage.live -= block->size;
     heap->usage.requested -= block->requested;
     if (block->account) account_remove(&heap->accounts[block->account], block);
-    block->ready = block->size;
     return block;
 }
 
-WARM bool heap_can_join(const heap *heap, const span *freed, const span *neighbour) {
+WARM bool heap_are_kin(const span *freed, const span *neighbour) {
     return neighbour->state == SPAN_FREE && neighbour->lane == freed->lane &&
-           (LIKELY(!heap->sealed_below) || freed->lane->pool ||
-            (neighbour->stamp < heap->sealed_below) == (freed->stamp < heap->sealed_below));
+           freed->zone != ZONE_WHOLE;
 }
 
-/* Makes a span that is on no list, with `ready` set, a free span of `lane`. Gives the span it
- * became part of. */
+WARM bool heap_joins(heap *heap, const span *freed, const span *neighbour) {
+    if (!heap_are_kin(freed, neighbour)) return false;
+    if (LIKELY(!heap->sealed_below) || freed->lane->pool ||
+        (neighbour->stamp < heap->sealed_below) == (freed->stamp < heap->sealed_below))
+        return true;
+    heap->has_seams = true;
+    return false;
+}
+
+/* Makes a span that is on no list a free span of `lane`. Gives the span it became part of. */
 WARM span *heap_give(heap *heap, span *freed, lane *lane, uint64_t stamp) {
-    free_index *index = &lane->free[freed->zone];
+    span_index *index = &lane->free[freed->zone];
     span *before = freed->before, *after = freed->after;
     freed->state = SPAN_FREE;
     freed->lane = lane;
     freed->stamp = stamp;
-    bool joins_before = heap_can_join(heap, freed, before);
-    bool joins_after = heap_can_join(heap, freed, after);
+    bool joins_before = heap_joins(heap, freed, before);
+    bool joins_after = heap_joins(heap, freed, after);
     if (!joins_before && !joins_after) {
         index_insert(index, freed);
         return freed;
@@ -124,44 +188,11 @@ WARM span *heap_give(heap *heap, span *freed, lane *lane, uint64_t stamp) {
     return kept;
 }
 
-/* Marks the account as used, and brings the budget up to date with the accounts' limits. */
+/* Marks the account as used, and brings the limits up to date with the accounts'. */
 void heap_open_account(heap *heap, snug_account opened);
 
-/* As heap_give, for a stamp that may be settled already. */
-span *heap_give_late(heap *heap, span *freed, lane *lane, uint64_t stamp);
-
-/* Adds free addresses of `lane`, with nothing behind them yet, from the region's top up to `top`.
- * Gives the span that they are part of. */
-snug_status heap_raise_top(heap *heap, lane *lane, region *region, uint64_t top, span **last);
-
-/* Adds a segment as one free span of `lane`; see backing_create_segment. */
-snug_status heap_add_segment(heap *heap, lane *lane, zone zone, uint64_t size, void *given,
-                             span **added);
-
-/* Cuts a free span in two at `address`, and keeps its upper part. The
- * lock must not be left before a block starts there or heap_rejoin has been called. */
-snug_status heap_cut(heap *heap, span *upper, uint64_t address);
-
-/* Frees the block that `link` points to in the order of `owner`, behind its recorded uses. */
-snug_status heap_free(heap *heap, span **link, lane *owner);
-
-snug_status heap_record_use(span *block, lane *user);
-
-/* Polls the streams, frees the pending blocks that are due, and moves the settled memory of every
- * lane but `keeper`, which may be NULL, to the shared lane. */
-snug_status heap_settle(heap *heap, const lane *keeper);
-
-/* Moves the lane's free spans that are stamped up to `newest` to the shared lane. Gives their size.
+/* Chooses whether new blocks are mapped memory, as far as the source has that, or plain segments.
  */
-uint64_t heap_share(heap *heap, lane *lane, uint64_t newest);
-
-/* Gives `taker` all shared memory, so that it joins the taker's own. */
-void heap_adopt_shared(heap *heap, lane *taker);
-
-/* Joins the lane's free spans that `sealed_below` kept apart. */
-void heap_rejoin(heap *heap, lane *lane);
-
-/* Drops the lanes of streams that have left nothing behind, once there are many. */
-snug_status heap_collect_lanes(heap *heap);
+void heap_use_mapped_memory(heap *heap, bool mapped);
 
 #endif

@@ -5,7 +5,7 @@
 
 #include "base/common.h"
 
-enum { TIMELINE_POINTS = 512, ALLOCATIONS_PER_POINT = 1024 };
+enum { TIMELINE_POINTS = 512 };
 
 /* Points are at least `spacing_ns` apart, but for the last. The spacing doubles when it is full. */
 typedef struct {

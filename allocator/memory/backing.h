@@ -1,15 +1,14 @@
 /* Physical handles, the regions of addresses, and the mappings between them.
  *
  * A handle has at most one active mapping, and only that one can lie under blocks. Its others are
- * stale aliases, each wholly within one free span. A handle with no active mapping is loose, and no
- * work uses it. */
+ * stale aliases, each wholly within one vacant span. A handle with no active mapping is loose. */
 #ifndef SNUG_BACKING_H
 #define SNUG_BACKING_H
 
 #include "base/gauge.h"
+#include "base/lock.h"
+#include "memory/source.h"
 #include "order/lanes.h"
-
-#include <stdatomic.h>
 
 typedef struct mapping {
     struct handle *handle;
@@ -25,19 +24,18 @@ typedef struct mapping {
 typedef struct handle {
     uint64_t id; /* the driver's handle, or a segment's address */
     uint64_t size;
+    const source *source;
+    void *stream; /* a segment's: for which it was made */
     mapping *mappings, *active;
     struct handle *next, *previous; /* in `loose` */
-    /* Scratch of one miss; see idle.h and fill.c. */
-    uint64_t survey;
-    span *idle_in;
-    struct handle *next_idle;
-    uint64_t claim;
-    const mapping *destination;
+    uint64_t freed_at; /* the stamp of the last free on it, while someone is watching for that */
 } handle;
 
+/* A reservation of addresses. A segment is a region of its own, with one handle behind all of it.
+ */
 typedef struct region {
     uint64_t base, size;
-    uint64_t top; /* spans tile the addresses from `base` up to here */
+    uint64_t used_until; /* nothing has ever been mapped from here on */
     zone zone;
     mapping **by_granule;
     span edge;
@@ -45,28 +43,24 @@ typedef struct region {
 } region;
 
 typedef struct {
-    CUdevice device;
-    bool virtual_memory; /* without it, each handle is a cuMemAlloc segment and its own region */
-    bool exportable, rdma_capable, on_host;
-    uint64_t granule, region_bytes;
-    CUmemAccessDesc access[MAX_DEVICES + 1]; /* the first is where the memory lies */
+    source own;   /* what the heap normally grows from */
+    source plain; /* what it grows from when blocks must be plain memory */
+    CUmemAccessDesc access[MAX_DEVICES + 1];
     size_t access_count;
     region *regions;
-    mapping *stale; /* newest first */
+    mapping *stale, *oldest_stale;
     handle *loose;
     gauge held, handles;
+    uint64_t foreign;             /* the part of `held` that comes from users' allocators */
     uint64_t incoming, releasing; /* bytes on their way while the lock is left */
-    uint64_t mapping_count, stale_count, address_space;
+    uint64_t segments, mapping_count, stale_count, address_space;
     _Atomic uint64_t lowest, highest; /* bound all regions; read without the lock */
 } backing;
 
-/* Whether host memory can stand behind the device's addresses. */
-bool backing_can_use_host(CUdevice device);
+snug_status backing_start(backing *backing, CUdevice device,
+                          snug_status (*start_source)(source *, CUdevice));
 
-/* `on_host` is set beforehand. */
-snug_status backing_start(backing *backing, CUdevice device, uint64_t device_bytes);
-
-static inline bool is_segment(const region *region) { return region->edge.state == SPAN_EDGE; }
+static inline bool is_segment(const region *region) { return region->zone >= MAPPED_ZONES; }
 
 static inline uint64_t mapping_end(const mapping *mapping) {
     return mapping->address + mapping->handle->size;
@@ -74,8 +68,24 @@ static inline uint64_t mapping_end(const mapping *mapping) {
 
 static inline mapping *backing_mapping_at(const backing *backing, const region *region,
                                           uint64_t address) {
-    return region->by_granule[(address - region->base) / backing->granule];
+    return region->by_granule[is_segment(region) ? 0
+                                                 : (address - region->base) >>
+                                                       __builtin_ctzll(backing->own.granule)];
 }
+
+/* The first mapping that lies at `address`, or starts between there and `end`; else NULL. */
+static inline mapping *backing_next_mapping(const backing *backing, const region *region,
+                                            uint64_t address, uint64_t end) {
+    for (; address < end; address += backing->own.granule) {
+        mapping *found = backing_mapping_at(backing, region, address);
+        if (found) return found;
+    }
+    return NULL;
+}
+
+#define MAPPINGS_EACH(each, backing, region, start, end)                                           \
+    for (mapping * (each) = backing_next_mapping(backing, region, start, end); each;               \
+         (each) = backing_next_mapping(backing, region, mapping_end(each), end))
 
 static inline bool mapping_is_active(const mapping *mapping) {
     return mapping->handle->active == mapping;
@@ -85,16 +95,22 @@ static inline bool mapping_is_settled(const lanes *lanes, const mapping *stale) 
     return !stale->lane || stale->stamp <= lanes_settled(lanes, stale->lane);
 }
 
-/* Adds an empty region of at least `least` bytes. */
-snug_status backing_reserve(backing *backing, zone zone, uint64_t least, region **created);
+/* The newest stale alias of the handle that work may still be using, or NULL. All such are of one
+ * lane, because a handle goes to another lane only once it has settled. */
+const mapping *backing_busy_alias(const lanes *lanes, const handle *handle);
 
-/* Adds a loose handle. */
+/* Adds a region with no spans: of `wanted` bytes if the driver allows, and at least of `least`. */
+snug_status backing_reserve(backing *backing, zone zone, uint64_t wanted, uint64_t least,
+                            region **created);
+
+/* Adds a loose handle of the heap's own source. `*created` is NULL if that has no memory. */
 snug_status backing_create(backing *backing, uint64_t size, handle **created);
 
-/* Adds a loose handle that is a segment, with its own empty region and its stale mapping. Its
- * memory is `given`, or else from cuMemAlloc. */
-snug_status backing_create_segment(backing *backing, zone zone, uint64_t size, void *given,
-                                   mapping **stale);
+/* Adds a loose handle that is a segment, with its own region and its stale mapping. `*stale` is
+ * NULL if the source has no memory. */
+snug_status backing_create_segment_unlocking(backing *backing, lock *lock, const source *source,
+                                             zone zone, uint64_t size, void *stream,
+                                             mapping **stale);
 
 /* Adds a stale mapping where there is none. */
 snug_status backing_map(backing *backing, handle *handle, region *region, uint64_t address,
@@ -103,11 +119,9 @@ snug_status backing_map(backing *backing, handle *handle, region *region, uint64
 /* Removes a stale mapping, which must be settled. A segment's region goes with it. */
 snug_status backing_unmap(backing *backing, mapping *stale);
 
-/* Gives a loose handle with no mappings to the driver. For a segment this waits for the device, so
- * the caller splits it up and leaves the lock around the middle. */
-void backing_begin_release(backing *backing, handle *handle);
-snug_status backing_release(const backing *backing, const handle *handle);
-void backing_end_release(backing *backing, handle *handle, bool released);
+/* Unmaps a loose, settled handle everywhere and returns it to its source. Leaves the lock meanwhile
+ * if that may block. */
+snug_status backing_release_unlocking(backing *backing, lock *lock, handle *handle);
 
 /* Makes the handle loose. Work of `lane`, if not NULL, may use the old address up to `stamp`. */
 void backing_deactivate(backing *backing, handle *handle, lane *lane, uint64_t stamp);
@@ -115,6 +129,7 @@ void backing_deactivate(backing *backing, handle *handle, lane *lane, uint64_t s
 /* The reverse, for any mapping of a loose handle. */
 void backing_activate(backing *backing, mapping *stale);
 
+/* Lets `peer` reach all present and future mappings. After a refusal it gets no further ones. */
 snug_status backing_add_peer(backing *backing, CUdevice peer);
 
 #endif

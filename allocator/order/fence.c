@@ -15,22 +15,34 @@ static unsigned slot(const fence *fence, unsigned age) {
     return (fence->oldest + age) % FENCE_MARKS;
 }
 
-static snug_status record(fence *fence, CUevent *event) {
-    TRY(fence_check_not_capturing(fence->stream));
+static snug_status record(CUstream stream, CUevent *event) {
+    TRY(fence_check_not_capturing(stream));
     if (!*event) TRY(CUDA(cuEventCreate, event, CU_EVENT_DISABLE_TIMING));
-    TRY(CUDA(cuEventRecord, *event, fence->stream));
+    TRY(CUDA(cuEventRecord, *event, stream));
     /* Another thread may have begun a capture meanwhile. Querying the event would ruin it. */
-    return fence_check_not_capturing(fence->stream);
+    return fence_check_not_capturing(stream);
+}
+
+static snug_status record_in_context(const fence *fence, CUevent *event) {
+    TRY(driver_push(fence->foreign_context));
+    snug_status status = record(fence->stream, event);
+    driver_pop(fence->foreign_context);
+    return status;
+}
+
+static snug_status record_through_relay(const fence *fence, CUevent *event) {
+    CUevent theirs = NULL;
+    snug_status status = record_in_context(fence, &theirs);
+    if (status == SNUG_OK) status = CUDA(cuStreamWaitEvent, fence->relay, theirs, 0);
+    if (theirs) driver.cuEventDestroy(theirs);
+    return status == SNUG_OK ? record(fence->relay, event) : status;
 }
 
 snug_status fence_mark(fence *fence, uint64_t *clock) {
     if (fence->count == FENCE_MARKS - 1) TRY(fence_poll(fence));
     unsigned unused = slot(fence, fence->count);
-    CUcontext foreign = fence->foreign_context;
-    if (foreign) TRY(CUDA(cuCtxPushCurrent, foreign));
-    snug_status status = record(fence, &fence->marks[unused].event);
-    if (foreign) driver.cuCtxPopCurrent(&foreign);
-    TRY(status);
+    TRY((fence->relay ? record_through_relay : record_in_context)(fence,
+                                                                  &fence->marks[unused].event));
 
     unsigned newest = unused;
     if (fence->count == FENCE_MARKS - 1) {
@@ -58,15 +70,19 @@ snug_status fence_poll(fence *fence) {
     return SNUG_OK;
 }
 
+void fence_pass(fence *fence, uint64_t stamp) {
+    for (; fence->count && fence->marks[fence->oldest].stamp <= stamp; fence->count--)
+        fence->oldest = slot(fence, 1);
+    fence->passed = max_of(fence->passed, stamp);
+    fence->marked = max_of(fence->marked, stamp);
+}
+
 snug_status fence_pass_if_idle(fence *fence, uint64_t *clock) {
-    CUcontext foreign = fence->foreign_context;
-    if (foreign) TRY(CUDA(cuCtxPushCurrent, foreign));
+    TRY(driver_push(fence->foreign_context));
     if (fence_check_not_capturing(fence->stream) == SNUG_OK &&
-        driver.cuStreamQuery(fence->stream) == CUDA_SUCCESS) {
-        fence->count = 0;
-        fence->passed = fence->marked = (*clock)++;
-    }
-    if (foreign) driver.cuCtxPopCurrent(&foreign);
+        driver.cuStreamQuery(fence->stream) == CUDA_SUCCESS)
+        fence_pass(fence, (*clock)++);
+    driver_pop(fence->foreign_context);
     return SNUG_OK;
 }
 
@@ -91,4 +107,5 @@ void fence_destroy(fence *fence) {
     for (unsigned i = 0; i < FENCE_MARKS; i++)
         if (fence->marks[i].event) driver.cuEventDestroy(fence->marks[i].event);
     if (fence->barrier) driver.cuEventDestroy(fence->barrier);
+    if (fence->relay) driver.cuStreamDestroy(fence->relay);
 }

@@ -1,7 +1,8 @@
 /* How far one stream has come, on a clock that all streams of a device share.
  *
  * A free is stamped with the clock. A mark is an event that covers every stamp so far, and advances
- * the clock. So work from before a free stamped t has finished on this stream once passed >= t. */
+ * the clock. So work from before a free stamped t has finished on this stream once passed >= t.
+ * docs/internals.md has a worked example. */
 #ifndef SNUG_FENCE_H
 #define SNUG_FENCE_H
 
@@ -13,6 +14,9 @@ enum { FENCE_MARKS = 16 };
 typedef struct {
     CUstream stream;
     CUcontext foreign_context; /* set when the stream is not of the heap's own context */
+    /* A further context on the heap's device may be destroyed at any time, and its events with it.
+     * This stream of the heap's own context waits for it, and carries the marks in its place. */
+    CUstream relay;
     uint64_t passed, marked, separated;
     struct {
         CUevent event;
@@ -30,6 +34,9 @@ snug_status fence_mark(fence *fence, uint64_t *clock);
 
 /* Advances `passed` without waiting. The stream may be gone. */
 snug_status fence_poll(fence *fence);
+
+/* Notes that all work from before `stamp` is known to have finished. */
+void fence_pass(fence *fence, uint64_t stamp);
 
 /* Advances `passed` to now if the stream, which must exist, has no work. Records nothing. */
 snug_status fence_pass_if_idle(fence *fence, uint64_t *clock);

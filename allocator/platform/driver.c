@@ -47,16 +47,33 @@ snug_status driver_load(void) {
     return CUDA(cuInit, 0) == SNUG_OK ? SNUG_OK : SNUG_ERROR_NO_DRIVER;
 }
 
+static _Thread_local CUcontext callers_context;
+
+CUcontext driver_callers_context(void) { return callers_context; }
+
 snug_status driver_enter(driver_scope *scope, CUcontext context) {
-    TRY(CUDA(cuCtxPushCurrent, context));
+    CUcontext current = NULL;
+    TRY(CUDA(cuCtxGetCurrent, &current));
+    TRY(driver_push(context));
     scope->callers_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
     snug_status status = CUDA(cuThreadExchangeStreamCaptureMode, &scope->callers_mode);
-    if (status != SNUG_OK) driver.cuCtxPopCurrent(&context);
-    return status;
+    if (status != SNUG_OK) {
+        driver_pop(context);
+        return status;
+    }
+    scope->outer_callers_context = callers_context;
+    callers_context = current;
+    return SNUG_OK;
 }
 
 void driver_leave(driver_scope *scope) {
     CUcontext popped;
+    callers_context = scope->outer_callers_context;
     driver.cuThreadExchangeStreamCaptureMode(&scope->callers_mode);
     driver.cuCtxPopCurrent(&popped);
+}
+
+bool driver_device_has(CUdevice device, CUdevice_attribute attribute) {
+    int value = 0;
+    return driver.cuDeviceGetAttribute(&value, attribute, device) == CUDA_SUCCESS && value;
 }

@@ -6,6 +6,11 @@
 
 #include <cuda.h>
 
+#if CUDA_VERSION < 12040
+typedef struct CUgreenCtx_st *CUgreenCtx;
+CUresult cuStreamGetGreenCtx(CUstream stream, CUgreenCtx *context);
+#endif
+
 #if CUDA_VERSION < 12020
 #error "snug is built with the cuda.h of CUDA 12.2 or later (it runs on drivers from 11.4)"
 #endif
@@ -20,25 +25,13 @@
     X(cuDeviceGetAttribute)                                                                        \
     X(cuDeviceTotalMem)                                                                            \
     X(cuDevicePrimaryCtxRetain)                                                                    \
-    X(cuCtxPushCurrent)                                                                            \
-    X(cuCtxPopCurrent)                                                                             \
-    X(cuThreadExchangeStreamCaptureMode)                                                           \
-    X(cuMemGetInfo)                                                                                \
-    X(cuMemAlloc)                                                                                  \
-    X(cuMemFree)                                                                                   \
-    X(cuMemGetAllocationGranularity)                                                               \
-    X(cuMemAddressReserve)                                                                         \
-    X(cuMemCreate)                                                                                 \
-    X(cuMemRelease)                                                                                \
-    X(cuMemMap)                                                                                    \
-    X(cuMemUnmap)                                                                                  \
-    X(cuMemSetAccess)                                                                              \
-    X(cuEventCreate)                                                                               \
-    X(cuEventDestroy)                                                                              \
-    X(cuEventRecord)                                                                               \
-    X(cuEventQuery)                                                                                \
-    X(cuStreamWaitEvent)                                                                           \
-    X(cuStreamIsCapturing)
+    X(cuCtxGetCurrent)                                                                             \
+    X(cuCtxGetDevice) X(cuMemAddressFree) X(cuStreamCreate) X(cuStreamDestroy) X(cuCtxPushCurrent) \
+        X(cuCtxPopCurrent) X(cuThreadExchangeStreamCaptureMode) X(cuMemGetInfo) X(cuMemAlloc)      \
+            X(cuMemFree) X(cuMemGetAllocationGranularity) X(cuMemAddressReserve) X(cuMemCreate)    \
+                X(cuMemRelease) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess) X(cuEventCreate)       \
+                    X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery) X(cuStreamWaitEvent)        \
+                        X(cuStreamIsCapturing)
 
 /* Either newer than CUDA 11.4, or needed only for peers, pools, sharing or an option. */
 #define DRIVER_OPTIONAL(X)                                                                         \
@@ -46,9 +39,10 @@
     X(cuDeviceGetUuid)                                                                             \
     X(cuStreamQuery)                                                                               \
     X(cuCtxSynchronize)                                                                            \
-    X(cuMemAddressFree)                                                                            \
-    X(cuMemExportToShareableHandle)                                                                \
-    X(cuMemImportFromShareableHandle) X(cuStreamGetCtx) X(cuStreamGetId)
+    X(cuIpcGetMemHandle)                                                                           \
+    X(cuIpcOpenMemHandle) X(cuIpcCloseMemHandle) X(cuCtxEnablePeerAccess) X(cuStreamGetGreenCtx)   \
+        X(cuMemExportToShareableHandle) X(cuMemImportFromShareableHandle) X(cuStreamGetCtx)        \
+            X(cuStreamGetId)
 
 typedef struct {
 #define DRIVER_MEMBER(name) __typeof__(name) *(name);
@@ -70,8 +64,23 @@ static inline snug_status driver_check(CUresult result, const char *call) {
 /* Makes `context` current and this thread's calls harmless to other threads' captures. */
 typedef struct {
     CUstreamCaptureMode callers_mode;
+    CUcontext outer_callers_context;
 } driver_scope;
 snug_status driver_enter(driver_scope *scope, CUcontext context);
 void driver_leave(driver_scope *scope);
+
+/* The context that was current when this thread entered its innermost scope, or NULL. */
+CUcontext driver_callers_context(void);
+
+/* Makes `context` current for a few calls. Both do nothing for NULL. */
+static inline snug_status driver_push(CUcontext context) {
+    return context ? CUDA(cuCtxPushCurrent, context) : SNUG_OK;
+}
+static inline void driver_pop(CUcontext context) {
+    if (context) driver.cuCtxPopCurrent(&context);
+}
+
+/* False too if the driver does not know the attribute. */
+bool driver_device_has(CUdevice device, CUdevice_attribute attribute);
 
 #endif

@@ -1,94 +1,165 @@
 #include "policy/budget.h"
 
-#include "platform/host_memory.h"
+#include <string.h>
 
-/* Left, beside the headroom, for the program's own growth on the host. */
-#define HOST_MARGIN_BYTES GIB
+#define LEAST_HEADROOM_BYTES (512 * MIB)
+#define MEDIUM_PAGE_BYTES (LARGEST_PAGE_BYTES / 2)
+#define FINE_PAGE_BYTES (4 * MIB)
+#define MEDIUM_SEGMENT_BYTES (20 * MIB)
+/* A block that needs a granule of its own at the end repays its own handles only from this size. */
+#define LEAST_UNEVEN_WHOLE_BYTES (128 * MIB)
 
-/* These trade driver time against waste; docs/policy.md says how. */
+/* Each of these divides the quantity that its comment names. */
 enum {
-    SLACK_SHARE = 256,        /* of the high-water mark */
-    CROWDED_SLACK_SHARE = 24, /* the same, past half of the limit, where moves are dearer */
-    GROWTH_SHARE = 64,        /* of what is held */
-    YOUNG_GROWTH_SHARE = 4,   /* the same, up to PLAIN_HANDLE_BYTES */
-    HEAP_SHARE = 16,          /* a handle, of what is held, while there is no gap */
-    GAP_SHARE = 32,           /* added to that for each gap */
-    CAPACITY_SHARE = 1280,    /* a handle, of what may be held */
-    ROOM_SHARE = 32,  /* the same, of what is left: small ones come last, and fit odd holes */
-    BLOCK_SHARE = 64, /* a handle, of a huge block */
-    BLOCK_CAPACITY_SHARE = 512, /* the same, of what may be held */
-    PINNED_SHARE = 128          /* of what may be held */
+    HEADROOM_SHARE = 64,     /* the device; on an H100, NCCL alone takes 564 MiB */
+    PAGE_SHARE = 200,        /* the capacity */
+    TIGHT_SHARE = 9,         /* the capacity: with less to spare, it is nearly full */
+    FULL_SHARE = 50,         /* the capacity: with less to spare, pages are single granules */
+    SLACK_SHARE = 2,         /* the peak */
+    WHOLE_SLACK_SHARE = 8,   /* the peak */
+    WHOLE_EXCESS_SHARE = 10, /* the growth since the last trim */
+    ROUNDING_SHARE = 1024,   /* the blocks that have had exact ends */
+    REGROWTH_SHARE = 8       /* what was live at the last trim */
 };
 
-/* A model's layers repeat too, but only for a short stretch. */
-enum { EVEN_PERIODS = 3, EVEN_ALLOCATIONS = 2048, EVEN_WITHIN = 1024 };
+/* A window of recent peaks lasts until this many times the device has been allocated. */
+enum { WINDOW_DEVICES = 64 };
 
-snug_status budget_room(const budget *budget, const backing *backing, room *room) {
-    size_t free_bytes, total;
-    if (backing->on_host)
-        free_bytes = minus_or_zero(host_memory_available(backing->held.current), HOST_MARGIN_BYTES);
-    else
-        TRY(CUDA(cuMemGetInfo, &free_bytes, &total));
-    uint64_t under_limit =
-        minus_or_zero(budget_limit(budget), backing->held.current + backing->incoming);
-    /* Libraries need more on a larger card: on an H100, NCCL alone takes 564 MiB. */
-    uint64_t headroom = max_of(HEADROOM_BYTES, budget->device_bytes / 64);
+uint64_t budget_headroom(const heap *heap) {
+    return max_of(LEAST_HEADROOM_BYTES, heap->limits.device_bytes / HEADROOM_SHARE);
+}
+
+snug_status budget_room(const heap *heap, const source *source, room *room) {
+    const backing *backing = &heap->backing;
+    uint64_t limit = heap_limit(heap), free_bytes;
+    TRY(source->available(source, backing->held.current, &free_bytes));
+    if (source->is_foreign && limit >= heap->limits.device_bytes) limit = UINT64_MAX;
+    uint64_t under_limit = minus_or_zero(limit, backing->held.current + backing->incoming);
     room->device_free = free_bytes;
-    room->all = round_down(min_of(under_limit, free_bytes), backing->granule);
-    room->polite =
-        round_down(min_of(under_limit, minus_or_zero(free_bytes, headroom)), backing->granule);
+    room->all = round_down(min_of(under_limit, free_bytes), source->granule);
+    room->outside_headroom = round_down(
+        min_of(under_limit, minus_or_zero(free_bytes, budget_headroom(heap))), source->granule);
     return SNUG_OK;
 }
 
-void budget_note_miss(budget *budget, uint64_t size, const usage *usage) {
-    uint64_t signature = scramble(scramble(size) + usage->live), now = usage->allocated;
-    miss *miss = &budget->misses[(signature >> 32) % REMEMBERED_MISSES];
-    if (miss->signature != signature) {
-        *miss = (struct miss){.signature = signature, .seen_at = now};
-        return;
+void budget_note_demand(budget *budget, const heap *heap) {
+    uint64_t *peaks = budget->since_trim.recent_peaks;
+    if (heap->usage.allocated >= budget->since_trim.window_end) {
+        budget->since_trim.window_end =
+            heap->usage.allocated + WINDOW_DEVICES * heap->limits.device_bytes;
+        peaks[1] = peaks[0];
+        peaks[0] = 0;
     }
-    uint64_t period = now - miss->seen_at;
-    if (!period) return; /* the same call */
-    if (max_of(period, miss->period) - min_of(period, miss->period) >= period / EVEN_WITHIN) {
-        miss->even_periods = 0;
-        miss->even_since = usage->allocations;
-    }
-    miss->seen_at = now;
-    miss->period = period;
-    if (++miss->even_periods >= EVEN_PERIODS &&
-        usage->allocations - miss->even_since >= EVEN_ALLOCATIONS)
-        budget->grow_until = max_of(budget->grow_until, now + period);
+    peaks[0] = max_of(peaks[0], heap->usage.live);
+    budget->since_trim.high_water = max_of(budget->since_trim.high_water, heap->usage.live);
 }
 
-uint64_t budget_slack(const budget *budget, const backing *backing, const usage *usage) {
-    uint64_t share =
-        2 * budget->high_water > budget_limit(budget) ? CROWDED_SLACK_SHARE : SLACK_SHARE;
-    uint64_t extra = budget->high_water / (usage->allocated < budget->grow_until ? 1 : share);
-    return round_down(minus_or_zero(budget->high_water + extra, backing->held.current),
-                      backing->granule);
+static void use_fine_zone(heap *heap, bool fine) {
+    if (!heap_grows_mapped(heap)) return;
+    for (unsigned band = ZONE_SMALL + 1; band < SIZE_BANDS; band++)
+        heap->zone_of_band[band] = (uint8_t)(fine ? ZONE_FINE : band);
 }
 
-bool budget_has_surplus(const budget *budget, const backing *backing) {
-    return backing->held.current > budget->high_water + budget->high_water / GROWTH_SHARE;
+void budget_note_trim(budget *budget, heap *heap) {
+    memset(&budget->since_trim, 0, sizeof budget->since_trim);
+    budget->since_trim.high_water = budget->since_trim.live_at_start = heap->usage.live;
+    use_fine_zone(heap, false);
 }
 
-uint64_t budget_handle_bytes(const backing *backing, const room *room, uint64_t block_size,
-                             uint64_t gaps) {
-    uint64_t capacity = backing->held.current + room->all;
-    uint64_t by_capacity = min_of(capacity / CAPACITY_SHARE, room->all / ROOM_SHARE);
-    uint64_t by_block = min_of(block_size / BLOCK_SHARE, capacity / BLOCK_CAPACITY_SHARE);
-    uint64_t by_heap = max_of(PLAIN_HANDLE_BYTES, (backing->held.current + block_size) /
-                                                      (HEAP_SHARE + GAP_SHARE * gaps));
-    return max_of(backing->granule,
-                  min_of(LARGEST_HANDLE_BYTES, min_of(by_heap, max_of(by_capacity, by_block))));
+static uint64_t capacity_of(const heap *heap, const room *room) {
+    return heap->backing.held.current + room->all;
 }
 
-uint64_t budget_growth_bytes(const backing *backing) {
-    uint64_t held = backing->held.current;
-    return max_of(held / GROWTH_SHARE, min_of(held / YOUNG_GROWTH_SHARE, PLAIN_HANDLE_BYTES));
+/* The bytes by which recent peaks, this block's included, stay below the capacity. */
+static uint64_t to_spare(const budget *budget, const heap *heap, const room *room, uint64_t size) {
+    const uint64_t *peaks = budget->since_trim.recent_peaks;
+    return minus_or_zero(capacity_of(heap, room),
+                         max_of(heap->usage.live + size, max_of(peaks[0], peaks[1])));
 }
 
-bool budget_is_pinched(const backing *backing, const room *room, uint64_t pinned) {
-    return room->all < 2 * HEADROOM_BYTES &&
-           pinned > (backing->held.current + room->all) / PINNED_SHARE;
+void budget_choose_zones(const budget *budget, heap *heap, const room *room, uint64_t size) {
+    use_fine_zone(heap, to_spare(budget, heap, room, size) < capacity_of(heap, room) / TIGHT_SHARE);
+}
+
+static uint64_t page_bytes(const budget *budget, const heap *heap, const room *room, zone zone,
+                           uint64_t size) {
+    static const uint64_t usual[MAPPED_ZONES] = {[ZONE_LOWER_MEDIUM] = MEDIUM_PAGE_BYTES,
+                                                 [ZONE_UPPER_MEDIUM] = MEDIUM_PAGE_BYTES,
+                                                 [ZONE_LARGE] = LARGEST_PAGE_BYTES,
+                                                 [ZONE_FINE] = FINE_PAGE_BYTES,
+                                                 [ZONE_WHOLE] = LARGEST_PAGE_BYTES};
+    uint64_t capacity = capacity_of(heap, room), granule = heap_granule(heap), page = usual[zone];
+    if (zone == ZONE_FINE && to_spare(budget, heap, room, size) < capacity / FULL_SHARE)
+        return granule;
+    while (page > capacity / PAGE_SHARE) page = round_down(page / 2, granule);
+    return max_of(granule, round_down(page, granule));
+}
+
+/* A page that has moved is likely to move again, so each byte moved allows one of growth instead.
+ */
+static uint64_t slack_bytes(const budget *budget, const heap *heap, zone zone, uint64_t peak) {
+    uint64_t held = heap->backing.held.current;
+    uint64_t extra = peak / (zone == ZONE_WHOLE ? WHOLE_SLACK_SHARE : SLACK_SHARE) +
+                     budget->since_trim.moved_bytes;
+    return held <= heap->limits.preallocated ? 0 : minus_or_zero(peak + min_of(extra, peak), held);
+}
+
+/* A job that empties its cache often grows back by a block or two each time, and frees them again.
+ */
+static bool is_regrowth(const budget *budget, const heap *heap, uint64_t size) {
+    uint64_t start = budget->since_trim.live_at_start;
+    return start && heap->usage.live < start + min_of(start / REGROWTH_SHARE, 2 * size);
+}
+
+/* Whether most of the block lies above all that has been live. */
+static bool is_growth(const budget *budget, const heap *heap, uint64_t size) {
+    return heap->usage.live + size / 2 > budget->since_trim.high_water;
+}
+
+/* Handles that were made for one block are wasted if its size never comes again. So they are made
+ * while the job grows, and for little more than it has grown by. */
+static bool gets_own_handles(const budget *budget, const heap *heap, uint64_t size, uint64_t peak) {
+    uint64_t growth = peak - budget->since_trim.live_at_start;
+    if (size < (size % heap_granule(heap) ? LEAST_UNEVEN_WHOLE_BYTES : LEAST_WHOLE_BYTES))
+        return false;
+    if (heap->limits.preallocated >= peak) return false; /* the pages for it are there already */
+    if (is_growth(budget, heap, size)) return true;
+    return budget->since_trim.whole_bytes + size <= growth + growth / WHOLE_EXCESS_SHARE &&
+           (heap->usage.live + size == peak || size <= slack_bytes(budget, heap, ZONE_WHOLE, peak));
+}
+
+layout budget_layout(const budget *budget, const heap *heap, const room *room, zone zone,
+                     uint64_t size, bool can_move) {
+    uint64_t peak = max_of(budget->since_trim.high_water, heap->usage.live + size);
+    bool may_be_exact = can_move && !is_regrowth(budget, heap, size);
+    if (may_be_exact && gets_own_handles(budget, heap, size, peak)) zone = ZONE_WHOLE;
+    /* What a job loads may be dropped piecemeal, and PyTorch's default then frees each piece. */
+    bool is_loading = may_be_exact && zone == ZONE_LARGE && is_growth(budget, heap, size);
+    return (layout){.zone = zone,
+                    .page = page_bytes(budget, heap, room, zone, size),
+                    .ends_exactly = zone == ZONE_WHOLE || is_loading,
+                    .rounding =
+                        minus_or_zero((budget->since_trim.exact_bytes + size) / ROUNDING_SHARE,
+                                      budget->since_trim.rounded_bytes),
+                    .slack = slack_bytes(budget, heap, zone, peak)};
+}
+
+void budget_note_block(budget *budget, const heap *heap, const layout *layout, const span *block) {
+    if (!layout->ends_exactly) return;
+    const mapping *last = backing_mapping_at(&heap->backing, block->region, span_end(block) - 1);
+    uint64_t unused = mapping_end(last) - span_end(block), granule = heap_granule(heap);
+    budget->since_trim.exact_bytes += block->size;
+    if (last->handle->size > granule && unused < granule)
+        budget->since_trim.rounded_bytes += unused;
+    if (layout->zone == ZONE_WHOLE) budget->since_trim.whole_bytes += block->size;
+}
+
+bool budget_prefers_headroom(const budget *budget, const heap *heap) {
+    return budget->since_trim.moved_bytes > budget_headroom(heap) / 2;
+}
+
+/* These are the sizes of PyTorch's default allocator, which plain segments must not fall behind. */
+uint64_t budget_segment_bytes(const source *source, uint64_t size) {
+    bool is_medium = size > SMALL_BLOCK_BYTES && size < LARGE_BLOCK_BYTES;
+    return round_up(is_medium ? MEDIUM_SEGMENT_BYTES : size, source->granule);
 }

@@ -1,68 +1,76 @@
-/* How much a device's heap may hold, and in what portions it grows. */
+/* How much a heap may grow, and in what handles. docs/policy.md gives the reason for each rule. */
 #ifndef SNUG_BUDGET_H
 #define SNUG_BUDGET_H
 
-#include "memory/backing.h"
+#include "heap/heap.h"
 
-/* Left to cuBLAS, NCCL and lazily loaded kernels, unless a block has nowhere else to go. */
-#define HEADROOM_BYTES (512 * MIB)
-/* Handles up to this size are limited by the capacity alone. */
-#define PLAIN_HANDLE_BYTES (32 * MIB)
-#define LARGEST_HANDLE_BYTES (128 * MIB)
-enum { REMEMBERED_MISSES = 1024 };
+/* A page is a handle that blocks may share. A block keeps less than one page at each of its ends
+ * from being reused, and no page is larger than those of PyTorch's expandable segments. */
+#define LARGEST_PAGE_BYTES (20 * MIB)
 
-/* `allocated` and `allocations` only ever grow, and serve as clocks. */
+/* A handle that lies wholly within one block wastes nothing. This only keeps trimming precise. */
+#define LARGEST_HANDLE_BYTES (256 * MIB)
+
+/* What the policy remembers of one heap. The heap's lock guards it. */
 typedef struct {
-    uint64_t live, requested, peak_requested, allocated, allocations;
-} usage;
-
-/* A miss is known by its size and the bytes that were live. Periods are in bytes allocated. */
-typedef struct miss {
-    uint64_t signature, seen_at, period, even_periods, even_since;
-} miss;
-
-typedef struct {
-    uint64_t device_bytes;
-    uint64_t limit, framework_limit;
-    uint64_t preallocated, overflow;
-    uint64_t high_water; /* the most live bytes that a miss has seen since the last trim */
-    uint64_t grow_until;
-    miss misses[REMEMBERED_MISSES];
+    bool aliasing;
+    struct {
+        uint64_t live_at_start;
+        uint64_t high_water; /* the most live bytes that a miss has seen */
+        /* The same within the current window of bytes allocated, and the one before. */
+        uint64_t recent_peaks[2], window_end;
+        uint64_t whole_bytes;   /* of the blocks that were put in ZONE_WHOLE */
+        uint64_t exact_bytes;   /* of all blocks that were given an exact end */
+        uint64_t rounded_bytes; /* what those of them lost that ended on a large handle instead */
+        uint64_t moved_bytes;   /* of pages that changed their address */
+    } since_trim;
+    struct {
+        uint64_t due_at, window; /* in bytes allocated; `due_at` is 0 while none is owed */
+        uint64_t watched_since;  /* on the fence clock, or 0 */
+    } headroom;
+    uint64_t waits, waiting_calls;
+    uint64_t calls_under_way; /* misses that may have left the lock, and hold their lanes */
 } budget;
 
-/* Bytes that could be created now, in whole granules. polite <= all. */
+/* Bytes that could be created now, in whole granules. outside_headroom <= all. */
 typedef struct {
-    uint64_t polite; /* leaves the headroom */
-    uint64_t all;
+    uint64_t outside_headroom, all;
     uint64_t device_free;
 } room;
 
-static inline uint64_t budget_limit(const budget *budget) {
-    return min_of(budget->device_bytes, min_of(budget->limit, budget->framework_limit));
-}
+/* How one block gets its memory. */
+typedef struct {
+    zone zone;
+    uint64_t page;
+    /* Its handles end within it, but for a single granule that it shares with the next block. Up to
+     * `rounding` bytes may be left unused to save that granule's own handle. */
+    bool ends_exactly;
+    uint64_t rounding;
+    uint64_t slack; /* growth that is preferred to taking idle memory from elsewhere */
+} layout;
 
-snug_status budget_room(const budget *budget, const backing *backing, room *room);
+/* Left to cuBLAS, NCCL and lazily loaded kernels. */
+uint64_t budget_headroom(const heap *heap);
 
-/* Notes a miss that has to map memory, to find those that come back at even intervals. */
-void budget_note_miss(budget *budget, uint64_t size, const usage *usage);
+snug_status budget_room(const heap *heap, const source *source, room *room);
 
-/* Growth that is preferred to moving idle memory: very little, except for one period of a step that
- * keeps remapping, which then has memory behind all its addresses and stops. */
-uint64_t budget_slack(const budget *budget, const backing *backing, const usage *usage);
+/* Notes the live bytes after a miss, and that the cache has been emptied. */
+void budget_note_demand(budget *budget, const heap *heap);
+void budget_note_trim(budget *budget, heap *heap);
 
-/* Whether clearly more is held than has ever been live. */
-bool budget_has_surplus(const budget *budget, const backing *backing);
+/* Sends blocks to ZONE_FINE if, with `size` more, the device is or lately was nearly full. */
+void budget_choose_zones(const budget *budget, heap *heap, const room *room, uint64_t size);
 
-/* The largest handle to create for a block of `block_size`. `gaps` counts the free spans wider than
- * a plain handle: the blocks at the ends of each keep about one handle's worth from moving. */
-uint64_t budget_handle_bytes(const backing *backing, const room *room, uint64_t block_size,
-                             uint64_t gaps);
+/* For a block of `size` that belongs in `zone`. Only one whose memory `can_move` ends exactly. */
+layout budget_layout(const budget *budget, const heap *heap, const room *room, zone zone,
+                     uint64_t size, bool can_move);
 
-/* The least growth that is worth a handle, when there is room. */
-uint64_t budget_growth_bytes(const backing *backing);
+void budget_note_block(budget *budget, const heap *heap, const layout *layout, const span *block);
 
-/* Whether the limit is near and `pinned`, the free bytes in partly used handles, has become much.
- */
-bool budget_is_pinched(const backing *backing, const room *room, uint64_t pinned);
+/* Whether moving memory has cost more than leaving the headroom is worth. */
+bool budget_prefers_headroom(const budget *budget, const heap *heap);
+
+/* The size of a new segment for a block of `size`. */
+uint64_t budget_segment_bytes(const source *source, uint64_t size);
 
 #endif

@@ -1,229 +1,245 @@
 #include "policy/fill.h"
 
-/* Unmapped addresses: those up to `end` need memory, and a handle may reach on to `limit`. */
+#include "heap/tiling.h"
+#include "policy/placement.h"
+#include "policy/supply.h"
+
+enum { STALE_PER_HANDLE = 4, STALE_AT_LEAST = 1024, STALE_UNMAPPED_A_MISS = 8 };
+
+/* Switching to an alias costs an event, and counts as this share of a move. */
+enum { REVIVAL_SHARE = 10 };
+
+/* The block lies from the marker up to `end`. */
 typedef struct {
-    uint64_t address, end, limit;
-} hole;
+    request *request;
+    heap *heap;
+    supply supply;
+    span *marker;
+    uint64_t end;
+    bool lacks_memory; /* so that no other place would do better */
+} fill;
 
-snug_status fill_allowance(fill *fill, uint64_t *bytes) {
-    heap *heap = fill->heap;
-    if (!fill->measured) {
-        TRY(budget_room(&heap->budget, &heap->backing, &fill->room));
-        fill->measured = true;
-    }
-    *bytes = fill->growth == GROW_INTO_HEADROOM ? fill->room.all : fill->room.polite;
+static bool is_under_block(const fill *fill, const span *span) {
+    return span->state != SPAN_EDGE && span->address < fill->end;
+}
+
+/* The vacant span under the block that holds `address` or comes next; or NULL. */
+static span *next_vacancy(const fill *fill, uint64_t address) {
+    for (span *each = fill->marker->after; is_under_block(fill, each); each = each->after)
+        if (each->state == SPAN_VACANT && span_end(each) > address) return each;
+    return NULL;
+}
+
+/* Where the part of a vacancy ends that the block needs. */
+static uint64_t needed_end(const fill *fill, const span *vacancy) {
+    return min_of(span_end(vacancy), round_up(fill->end, heap_granule(fill->heap)));
+}
+
+static uint64_t missing_bytes(const fill *fill) {
+    uint64_t missing = 0;
+    for (const span *each = fill->marker->after; is_under_block(fill, each); each = each->after)
+        if (each->state == SPAN_VACANT) missing += needed_end(fill, each) - each->address;
+    return missing;
+}
+
+/* Work through the new alias must not overlap with the stream's earlier work through another. */
+static snug_status occupy(fill *fill, mapping *stale) {
+    lanes *lanes = &fill->heap->lanes;
+    lane *lane = fill->request->lane;
+    const mapping *busy = backing_busy_alias(lanes, stale->handle);
+    if (busy) TRY(fence_separate(&lane->fence, busy->stamp, &lanes->clock));
+    TRY(tiling_stock(fill->heap));
+    tiling_occupy(fill->heap, next_vacancy(fill, stale->address), stale, lane,
+                  busy ? busy->stamp : 0);
     return SNUG_OK;
 }
 
-static bool is_available(const fill *fill, const handle *handle) {
-    return handle->survey == fill->survey.number && handle->claim != fill->claim &&
-           (fill->aliasing || idle_is_settled(fill->heap, handle));
-}
-
-static mapping *mapping_at(const fill *fill, const region *region, uint64_t address) {
-    return address < region->top ? backing_mapping_at(&fill->heap->backing, region, address) : NULL;
-}
-
-static uint64_t past(const fill *fill, const mapping *mapping, uint64_t address) {
-    return mapping ? mapping_end(mapping) : address + fill->heap->backing.granule;
-}
-
-static uint64_t block_end(const fill *fill, uint64_t start) {
-    return round_up(start + fill->size, fill->heap->backing.granule);
-}
-
-/* Gives the idle bytes that the claim takes. */
-static uint64_t claim(const fill *fill, const mapping *place) {
-    place->handle->claim = fill->claim;
-    place->handle->destination = place;
-    return place->handle->survey == fill->survey.number ? place->handle->size : 0;
-}
-
-static bool is_claimed(const fill *fill, const mapping *place) {
-    return place->handle->claim == fill->claim && place->handle->destination == place;
-}
-
-static uint64_t count_gaps(const lane *lane) {
-    uint64_t count = 0;
-    INDEX_EACH (each, &lane->free[ZONE_LARGE], PLAIN_HANDLE_BYTES) count++;
-    return count;
-}
-
-snug_status fill_plan(fill *fill, const region *region, uint64_t start) {
-    heap *heap = fill->heap;
-    uint64_t end = block_end(fill, start), claimed = 0, missing = 0, allowance;
-    const mapping *place;
-    if (!fill->surveyed) fill->survey = idle_survey(heap, fill->lane, !fill->aliasing);
-    fill->surveyed = true;
-    fill->claim = ++heap->surveys;
-    fill->blocked_until = 0;
-    /* Active mappings come first: a handle can be under the block only once. */
-    for (uint64_t address = start; address < end; address = past(fill, place, address))
-        if ((place = mapping_at(fill, region, address)) && mapping_is_active(place))
-            claimed += claim(fill, place);
-    for (uint64_t address = start; address < end; address = past(fill, place, address)) {
-        place = mapping_at(fill, region, address);
-        if (place && mapping_is_active(place)) continue;
-        uint64_t size = min_of(past(fill, place, address), end) - address;
-        bool removable = !place || mapping_is_settled(&heap->lanes, place);
-        bool revivable = place && place->accessible && is_available(fill, place->handle);
-        if (revivable)
-            claimed += claim(fill, place);
-        else if (removable)
-            missing += size;
-        else
-            fill->blocked_until = mapping_end(place);
-    }
-    if (fill->blocked_until) return SNUG_ERROR_OUT_OF_MEMORY;
-    if (!missing) return SNUG_OK;
-    TRY(fill_allowance(fill, &allowance));
-    fill->gaps = count_gaps(fill->lane);
-    budget_note_miss(&heap->budget, fill->size, &heap->usage);
-    if (fill->growth == GROW_FREELY)
-        fill->slack = budget_slack(&heap->budget, &heap->backing, &heap->usage);
-    return missing + claimed <= fill->survey.bytes + allowance ? SNUG_OK : SNUG_ERROR_OUT_OF_MEMORY;
-}
-
-static handle *first_available(fill *fill, unsigned order) {
-    handle **first = &fill->survey.by_order[order];
-    while (*first && !is_available(fill, *first)) *first = (*first)->next_idle;
-    return *first;
-}
-
-/* The largest idle handle that the hole needs in whole, unless one that reaches past its end saves
- * several mappings. */
-static handle *pick_idle(fill *fill, const hole *hole, bool may_overshoot) {
-    const backing *backing = &fill->heap->backing;
-    uint64_t wanted = hole->end - hole->address;
-    unsigned order = idle_order(backing, wanted),
-             widest = idle_order(backing, hole->limit - hole->address);
-    handle *within = NULL, *beyond = NULL;
-    for (unsigned each = order + 1; each-- > 0 && !within;) within = first_available(fill, each);
-    if (within && 2 * within->size >= wanted) return within;
-    for (unsigned each = order + 1; may_overshoot && each <= widest && !beyond; each++)
-        beyond = first_available(fill, each);
-    return beyond ? beyond : within;
-}
-
-static snug_status create(fill *fill, const hole *hole, uint64_t allowance, handle **created) {
+/* Switches to the aliases under the block whose handles are idle, which takes no mapping. */
+static snug_status revive(fill *fill) {
     backing *backing = &fill->heap->backing;
-    uint64_t size = hole->end - hole->address;
-    if (fill->growth == GROW_FREELY && zone_of(fill->size) == ZONE_LARGE)
-        size = max_of(size, budget_growth_bytes(backing));
-    size = min_of(
-        min_of(size, hole->limit - hole->address),
-        min_of(allowance, budget_handle_bytes(backing, &fill->room, fill->size, fill->gaps)));
-    size = backing->granule << idle_order(backing, size);
-    snug_status status;
-    while ((status = backing_create(backing, size, created)) == SNUG_ERROR_OUT_OF_MEMORY &&
-           size > backing->granule)
-        size /= 2;
-    TRY(status);
-    fill->room.all -= size;
-    fill->room.polite = minus_or_zero(fill->room.polite, size);
-    fill->slack = minus_or_zero(fill->slack, size);
-    return SNUG_OK;
-}
-
-/* With no idle handle that fits the hole, one that is too large makes room. */
-static snug_status destroy_one(fill *fill) {
-    for (unsigned order = 0; order < HANDLE_ORDERS; order++)
-        for (handle **link = &fill->survey.by_order[order]; *link; link = &(*link)->next_idle) {
-            handle *each = *link;
-            if (!is_available(fill, each) || !idle_is_settled(fill->heap, each)) continue;
-            *link = each->next_idle;
-            fill->measured = false;
-            return idle_destroy(fill->heap, each);
-        }
-    return SNUG_ERROR_OUT_OF_MEMORY;
-}
-
-static snug_status obtain(fill *fill, const hole *hole, handle **obtained) {
-    const heap *heap = fill->heap;
-    for (;;) {
-        uint64_t allowance;
-        TRY(fill_allowance(fill, &allowance));
-        bool grows =
-            hole->end - hole->address <= min_of(fill->slack, allowance) && !heap->backing.loose;
-        /* A few small blocks would pin a large handle, which only memory that is kept anyway can
-         * afford. */
-        bool may_overshoot = zone_of(fill->size) == ZONE_LARGE || !allowance ||
-                             heap->backing.held.current <= heap->budget.preallocated;
-        bool moves = !grows && fill->growth != GROW_ONLY;
-        if (moves && (*obtained = pick_idle(fill, hole, may_overshoot))) return SNUG_OK;
-        if (!allowance) {
-            TRY(moves ? destroy_one(fill) : SNUG_ERROR_OUT_OF_MEMORY);
-            continue;
-        }
-        /* Without a trade, small handles for odd holes would add up over a long run. */
-        if (moves && may_overshoot && budget_has_surplus(&heap->budget, &heap->backing)) {
-            snug_status traded = destroy_one(fill);
-            if (traded != SNUG_ERROR_OUT_OF_MEMORY) TRY(traded);
-        }
-        return create(fill, hole, allowance, obtained);
-    }
-}
-
-static snug_status install(fill *fill, handle *handle, span *target, uint64_t address) {
-    heap *heap = fill->heap;
-    mapping *fresh;
-    if (address + handle->size > target->region->top)
-        TRY(heap_raise_top(heap, fill->lane, target->region, address + handle->size, &target));
-    TRY(fill->aliasing ? idle_fence(heap, handle) : idle_unmap(heap, handle));
-    TRY(backing_map(&heap->backing, handle, target->region, address, &fresh));
-    idle_activate(heap, fresh, target);
-    return SNUG_OK;
-}
-
-/* Unmaps the aliases that are in the way, from the hole's address on, and finds where it ends. */
-static snug_status clear(const fill *fill, const span *target, uint64_t end, hole *hole) {
-    const region *region = target->region;
-    uint64_t bound =
-        target->after->state == SPAN_TOP ? region->base + region->size : span_end(target);
-    bound = min_of(bound, end + LARGEST_HANDLE_BYTES);
-    for (hole->limit = hole->address; hole->limit < bound;) {
-        mapping *place = mapping_at(fill, region, hole->limit);
-        if (place && (hole->limit >= end || is_claimed(fill, place))) break;
-        hole->limit = past(fill, place, hole->limit);
-        if (place) TRY(backing_unmap(&fill->heap->backing, place));
-    }
-    hole->end = min_of(end, hole->limit);
-    return SNUG_OK;
-}
-
-static snug_status fill_up_to(fill *fill, span *target, uint64_t end) {
-    for (uint64_t address = target->address; address < end;) {
-        mapping *place = mapping_at(fill, target->region, address);
-        if (place && is_claimed(fill, place)) {
-            if (!mapping_is_active(place)) {
-                TRY(idle_fence(fill->heap, place->handle));
-                idle_activate(fill->heap, place, target);
-            }
-            address = mapping_end(place);
-            continue;
-        }
-        hole hole = {.address = address};
-        TRY(clear(fill, target, end, &hole));
-        while (hole.address < hole.end) {
-            handle *handle;
-            TRY(obtain(fill, &hole, &handle));
-            TRY(install(fill, handle, target, hole.address));
-            hole.address += handle->size;
-        }
-        address = hole.address;
+    if (!backing->stale_count) return SNUG_OK;
+    MAPPINGS_EACH (stale, backing, fill->marker->region, fill->marker->address, fill->end) {
+        bool is_loose;
+        if (!placement_may_revive(stale, fill->marker->address)) continue;
+        TRY(idle_loosen(&fill->supply.search, stale->handle, &is_loose));
+        if (!is_loose) continue;
+        TRY(occupy(fill, stale));
+        fill->request->budget->since_trim.moved_bytes += stale->handle->size / REVIVAL_SHARE;
     }
     return SNUG_OK;
 }
 
-snug_status fill_span(fill *fill, span *target) {
-    snug_status status = fill_up_to(fill, target, block_end(fill, target->address));
-    fill->surveyed = false;
-    fill->misfit |= status == SNUG_ERROR_OUT_OF_MEMORY;
-    uint64_t address = target->address + target->ready;
-    for (const mapping *place; address < span_end(target) &&
-                               (place = mapping_at(fill, target->region, address)) &&
-                               mapping_is_active(place);)
-        address = mapping_end(place);
-    target->ready = min_of(address, span_end(target)) - target->address;
+/* Unmaps the stale aliases from `start` up to `*end`. It stops at one that has not settled, and
+ * lowers `*end` to that one's address. */
+static snug_status clear(const fill *fill, uint64_t start, uint64_t *end) {
+    backing *backing = &fill->heap->backing;
+    for (mapping *found;
+         backing->stale_count &&
+         (found = backing_next_mapping(backing, fill->marker->region, start, *end));) {
+        start = mapping_end(found);
+        if (mapping_is_active(found)) continue;
+        if (mapping_is_settled(&fill->heap->lanes, found))
+            TRY(backing_unmap(backing, found));
+        else
+            *end = found->address;
+    }
+    return SNUG_OK;
+}
+
+/* The largest handle that may go at the start of the vacancy. A page may reach past the block. */
+static snug_status largest_for(const fill *fill, const span *vacancy, uint64_t *largest) {
+    const layout *layout = &fill->supply.layout;
+    uint64_t granule = heap_granule(fill->heap), end = needed_end(fill, vacancy);
+    if (layout->ends_exactly) {
+        uint64_t inside = end - vacancy->address -
+                          (minus_or_zero(end, fill->end) > layout->rounding ? granule : 0);
+        *largest = max_of(granule, min_of(inside, layout->zone == ZONE_WHOLE ? LARGEST_HANDLE_BYTES
+                                                                             : layout->page));
+        return SNUG_OK;
+    }
+    uint64_t limit = min_of(span_end(vacancy), vacancy->address + layout->page);
+    TRY(clear(fill, end, &limit));
+    *largest = limit - vacancy->address;
+    return SNUG_OK;
+}
+
+/* Leaves a vacancy under the block if no handle can be had for it. */
+static snug_status map_vacancies(fill *fill) {
+    backing *backing = &fill->heap->backing;
+    for (span *vacancy; (vacancy = next_vacancy(fill, 0));) {
+        uint64_t largest;
+        handle *handle;
+        mapping *fresh;
+        TRY(largest_for(fill, vacancy, &largest));
+        TRY(supply_obtain(&fill->supply, largest, &handle));
+        if (!handle) break;
+        while (!fill->request->budget->aliasing && handle->mappings)
+            TRY(backing_unmap(backing, handle->mappings));
+        TRY(backing_map(backing, handle, vacancy->region, vacancy->address, &fresh));
+        TRY(occupy(fill, fresh));
+    }
+    return SNUG_OK;
+}
+
+static snug_status back_addresses(fill *fill) {
+    uint64_t clear_until = fill->end;
+    bool is_enough;
+    TRY(revive(fill));
+    TRY(supply_gather(&fill->supply, missing_bytes(fill), &is_enough));
+    fill->request->may_wait_help |= fill->supply.search.saw_unsettled;
+    if ((fill->lacks_memory = !is_enough)) return SNUG_OK;
+    TRY(clear(fill, fill->marker->address, &clear_until));
+    return clear_until == fill->end ? map_vacancies(fill) : SNUG_OK;
+}
+
+/* Makes the block of the free spans that follow the marker, if they reach far enough. */
+static snug_status take(fill *fill) {
+    request *request = fill->request;
+    if (next_vacancy(fill, 0)) return SNUG_OK;
+    TRY(tiling_stock(fill->heap));
+    return request_take(request,
+                        tiling_gather(fill->heap, fill->marker, request->lane, request->size));
+}
+
+static snug_status back_and_take(fill *fill) {
+    TRY(back_addresses(fill));
+    return take(fill);
+}
+
+/* Runs `step` with the marker at the place, if there is one. */
+static snug_status at_place(fill *fill, place place, snug_status (*step)(__typeof__(fill))) {
+    if (!place.holder) return SNUG_OK;
+    TRY(tiling_stock(fill->heap));
+    fill->marker = tiling_set_marker(fill->heap, place.holder, place.start);
+    fill->supply.search.keep_from = place.start;
+    fill->supply.search.keep_to = fill->end = place.start + fill->request->size;
+    snug_status status = step(fill);
+    tiling_remove_marker(fill->heap, fill->marker);
     return status;
+}
+
+snug_status fill_borrow(request *request, zone zone) {
+    return at_place(&(fill){.request = request, .heap = request->heap},
+                    placement_borrow(request, zone), take);
+}
+
+static uint64_t stale_bound(const backing *backing) {
+    return STALE_AT_LEAST + STALE_PER_HANDLE * backing->handles.current;
+}
+
+/* From half of the bound on, each miss unmaps a few of the oldest stale aliases. */
+static snug_status unmap_oldest(heap *heap) {
+    backing *backing = &heap->backing;
+    mapping *oldest = backing->oldest_stale;
+    for (unsigned tried = 0;
+         oldest &&
+         backing->stale_count > stale_bound(backing) / (tried < STALE_UNMAPPED_A_MISS ? 2 : 1);
+         tried++) {
+        mapping *newer = oldest->previous;
+        if (mapping_is_settled(&heap->lanes, oldest) && !is_segment(oldest->region))
+            TRY(backing_unmap(backing, oldest));
+        oldest = newer;
+    }
+    return SNUG_OK;
+}
+
+static snug_status begin(fill *fill, request *request, effort effort) {
+    heap *heap = request->heap;
+    budget *budget = request->budget;
+    lane *lane = request->lane;
+    room room;
+    TRY(unmap_oldest(heap));
+    TRY(budget_room(heap, &heap->backing.own, &room));
+    /* A graph keeps its addresses, and memory on the host is too slow to make twice. */
+    bool can_move =
+        !lane->pool && !lane->captured && lane != &heap->lanes.common && !heap->backing.own.is_host;
+    if (can_move && !request->spares_headroom) {
+        budget_choose_zones(budget, heap, &room, request->size);
+        if (heap_grows_mapped(heap)) request->zone = heap->zone_of_band[band_of(request->size)];
+    }
+    layout layout = budget_layout(budget, heap, &room, request->zone, request->size, can_move);
+    /* With a stream that makes no progress, aliases would otherwise pile up without end. */
+    bool aliases = budget->aliasing && heap->backing.stale_count <= stale_bound(&heap->backing) &&
+                   !lane->pool && !lane->captured && !lane->fence.relay &&
+                   lane != &heap->lanes.common;
+    *fill = (__typeof__(*fill)){
+        .request = request,
+        .heap = heap,
+        .supply = {
+            heap, budget, layout, effort.into_headroom ? room.all : room.outside_headroom,
+            .search = {.heap = heap,
+                       .taker = aliases ? lane : NULL,
+                       .largest_unsettled = layout.zone == ZONE_WHOLE ? request->size : layout.page,
+                       .thorough = effort.thorough}}};
+    return SNUG_OK;
+}
+
+snug_status fill_build(request *request, effort effort) {
+    fill fill;
+    place blank;
+    TRY(begin(&fill, request, effort));
+    const layout *layout = &fill.supply.layout;
+    bool grows = request->size <= min_of(layout->slack, fill.supply.allowance);
+    TRY(at_place(&fill, placement_beside(request, layout, grows, fill.supply.search),
+                 back_and_take));
+    if (!request->block && !fill.lacks_memory) {
+        TRY(placement_blank(request, layout->zone, &blank));
+        TRY(at_place(&fill, blank, back_and_take));
+    }
+    if (request->block) budget_note_block(request->budget, request->heap, layout, request->block);
+    return SNUG_OK;
+}
+
+snug_status fill_ahead(heap *heap, budget *budget, uint64_t bytes) {
+    request request = {.heap = heap,
+                       .budget = budget,
+                       .lane = &heap->lanes.common,
+                       .size = bytes,
+                       .zone = ZONE_LARGE};
+    fill fill;
+    place blank;
+    TRY(begin(&fill, &request, (effort){0}));
+    fill.supply.layout.slack = fill.supply.allowance = min_of(fill.supply.allowance, bytes);
+    TRY(placement_blank(&request, ZONE_LARGE, &blank));
+    return at_place(&fill, blank, back_addresses);
 }

@@ -1,118 +1,193 @@
 #include "policy/idle.h"
 
-static void list(const backing *backing, survey *survey, handle *handle, span *idle_in) {
-    handle->survey = survey->number;
-    handle->idle_in = idle_in;
-    struct handle **first = &survey->by_order[idle_order(backing, handle->size)];
-    handle->next_idle = *first;
-    *first = handle;
-    survey->bytes += handle->size;
+#include "heap/tiling.h"
+
+/* A search that is not thorough gives up after this many spans that gave it nothing. The others
+ * bound the look for one handle's span. */
+enum { FRUITLESS_SPANS = 64, OWN_SPANS_PROBED = 16, OTHER_SPANS_PROBED = 2, LANES_PROBED = 16 };
+
+typedef enum { IN_USE, NOT_NOW, AVAILABLE } availability;
+
+/* What lies on an idle handle. */
+typedef struct {
+    span *first;
+    bool unsettled;
+    uint64_t stamp;
+} cover;
+
+bool idle_span_is_open(const heap *heap, const span *free_span) {
+    const lane *lane = free_span->lane;
+    return lane->pool || lane->captured ? !lane->pool && !free_span->stamp
+                                        : span_is_settled(&heap->lanes, free_span);
 }
 
-static void list_within(const backing *backing, survey *survey, span *free_span) {
-    for (uint64_t at = free_span->address; at < span_end(free_span);) {
-        mapping *mapping = backing_mapping_at(backing, free_span->region, at);
-        at = mapping ? mapping_end(mapping) : at + backing->granule;
-        if (mapping && mapping_is_active(mapping) && mapping->address >= free_span->address &&
-            at <= span_end(free_span))
-            list(backing, survey, mapping->handle, free_span);
+static bool admits(idle_search *search, const handle *handle, const lane *busy_in) {
+    if (search->most && search->found + handle->size > search->most) return false;
+    if (search->unused_since && handle->freed_at >= search->unused_since) return false;
+    if (!busy_in || (busy_in == search->taker && handle->source->mapped &&
+                     handle->size <= search->largest_unsettled))
+        return true;
+    search->saw_unsettled = true;
+    return false;
+}
+
+bool idle_admits_loose(idle_search *search, const handle *loose) {
+    const mapping *busy = backing_busy_alias(&search->heap->lanes, loose);
+    return !loose->source->is_foreign && admits(search, loose, busy ? busy->lane : NULL);
+}
+
+void idle_count_loose(idle_search *search) {
+    for (const handle *each = search->heap->backing.loose; each && search->found < search->wanted;
+         each = each->next)
+        if (idle_admits_loose(search, each)) search->found += each->size;
+}
+
+/* `within` is a free span that lies on the mapping. */
+static availability inspect(idle_search *search, span *within, const mapping *active,
+                            cover *cover) {
+    const lanes *lanes = &search->heap->lanes;
+    const handle *handle = active->handle;
+    bool blocked = active->address < search->keep_to && search->keep_from < mapping_end(active);
+    *cover = (__typeof__(*cover)){.first = within};
+    while (cover->first->state == SPAN_FREE && cover->first->address > active->address)
+        cover->first = cover->first->before;
+    for (const span *each = cover->first;; each = each->after) {
+        if (each->state != SPAN_FREE) return each->state == SPAN_EDGE ? NOT_NOW : IN_USE;
+        const lane *lane = each->lane;
+        /* A watched handle's last free may be far older than that of its span. */
+        uint64_t stamp =
+            search->unused_since ? min_of(each->stamp, search->unused_since) : each->stamp;
+        if (lane->pool || lane->captured) {
+            blocked |= !idle_span_is_open(search->heap, each);
+        } else if (stamp > lanes_settled(lanes, lane)) {
+            blocked = blocked || !admits(search, handle, lane);
+            cover->unsettled = true;
+            cover->stamp = max_of(cover->stamp, stamp);
+        }
+        if (span_end(each) >= mapping_end(active)) break;
     }
+    const mapping *busy = backing_busy_alias(lanes, handle);
+    return !blocked && admits(search, handle, busy ? busy->lane : NULL) ? AVAILABLE : NOT_NOW;
 }
 
-survey idle_survey(heap *heap, const lane *lane, bool only_settled) {
-    survey survey = {.number = ++heap->surveys};
+static span *loosen(idle_search *search, mapping *active, const cover *cover) {
+    search->found += active->handle->size;
+    return tiling_vacate(search->heap, cover->first, active,
+                         cover->unsettled ? search->taker : NULL, cover->stamp);
+}
+
+/* Takes handles from the span's end downwards. `*outcome` is AVAILABLE if it took any, in which
+ * case the span and its neighbours have changed. */
+static snug_status drain(idle_search *search, span *free_span, availability *outcome) {
+    const backing *backing = &search->heap->backing;
+    uint64_t start = free_span->address;
+    *outcome = IN_USE;
+    for (uint64_t end = span_end(free_span); end > start && search->found < search->wanted;) {
+        mapping *active = backing_mapping_at(backing, free_span->region, end - 1);
+        bool inside = active->address >= start && mapping_end(active) <= span_end(free_span);
+        cover cover;
+        availability found = inspect(search, free_span, active, &cover);
+        /* Taking the handle that two whole blocks share would spoil the neighbour's too. */
+        if (found == AVAILABLE && !inside && free_span->zone == ZONE_WHOLE && !search->thorough)
+            found = NOT_NOW;
+        if (found > *outcome) *outcome = found;
+        end = active->address;
+        if (found == AVAILABLE) {
+            TRY(tiling_stock(search->heap));
+            free_span = loosen(search, active, &cover);
+        } else if (found == NOT_NOW && inside && !search->thorough) {
+            break; /* the rest of the span is much the same */
+        }
+    }
+    return SNUG_OK;
+}
+
+static bool goes_on(const idle_search *search) {
+    return search->found < search->wanted && (search->thorough || search->steps < FRUITLESS_SPANS);
+}
+
+static snug_status loosen_lane(idle_search *search, lane *lane, zone zone) {
+    span_index *index = &lane->free[zone];
+    unsigned lowest = class_of(search->least_span);
+    for (span *each = index_below(index, CLASS_COUNT);
+         each && span_class(each) >= lowest && goes_on(search);) {
+        unsigned size_class = span_class(each);
+        span *next = NULL;
+        if (!(each->size_class & SPAN_SEARCHED)) {
+            availability outcome;
+            next = each->next;
+            TRY(drain(search, each, &outcome));
+            if (outcome == IN_USE) index_mark_searched(index, each);
+            if (outcome == AVAILABLE)
+                next = index->heads[size_class];
+            else
+                search->steps++;
+        }
+        each = next ? next : index_below(index, size_class);
+    }
+    return SNUG_OK;
+}
+
+snug_status idle_loosen_zone(idle_search *search, zone zone) {
+    lanes *lanes = &search->heap->lanes;
+    search->steps = 0;
+    TRY(loosen_lane(search, &lanes->common, zone));
+    for (lane *lane = lanes->all; lane && goes_on(search); lane = lane->next)
+        if (lane != search->taker) TRY(loosen_lane(search, lane, zone));
+    /* Moving pages within the lane adds nothing to it, so it would soon miss again. */
+    search->steps = 0;
+    if (search->taker) TRY(loosen_lane(search, search->taker, zone));
+    return SNUG_OK;
+}
+
+static span *probe_lane(const lane *lane, const mapping *active, unsigned probes) {
+    INDEX_EACH_FALLING (each, &lane->free[active->region->zone], CLASS_COUNT) {
+        if (each->address < mapping_end(active) && active->address < span_end(each)) return each;
+        if (!--probes) break;
+    }
+    return NULL;
+}
+
+/* No table leads from an address to its free span, but idle handles lie mostly in the largest. */
+static bool locate(idle_search *search, const mapping *active, cover *cover) {
+    span *within = search->taker ? probe_lane(search->taker, active, OWN_SPANS_PROBED) : NULL;
+    const lane *lane = search->heap->lanes.all;
+    for (unsigned probed = 0; lane && !within && probed < LANES_PROBED; lane = lane->next, probed++)
+        if (lane != search->taker) within = probe_lane(lane, active, OTHER_SPANS_PROBED);
+    return within && inspect(search, within, active, cover) == AVAILABLE;
+}
+
+bool idle_is_available(idle_search *search, const handle *handle) {
+    return handle->active ? locate(search, handle->active, &(cover){0})
+                          : idle_admits_loose(search, handle);
+}
+
+snug_status idle_loosen(idle_search *search, handle *handle, bool *is_loose) {
+    cover cover;
+    TRY(tiling_stock(search->heap));
+    *is_loose =
+        handle->active ? locate(search, handle->active, &cover) : idle_admits_loose(search, handle);
+    if (*is_loose && handle->active) loosen(search, handle->active, &cover);
+    return SNUG_OK;
+}
+
+static uint64_t estimate_in(const heap *heap, const lane *lane) {
+    uint64_t bytes = 0;
     for (zone zone = 0; zone < ZONES; zone++)
-        INDEX_EACH (each, &lane->free[zone], heap->backing.granule) {
-            if (lane->pinned ? !each->stamp : !only_settled || span_is_settled(&heap->lanes, each))
-                list_within(&heap->backing, &survey, each);
+        INDEX_EACH (each, &lane->free[zone], heap_granule(heap)) {
+            MAPPINGS_EACH (active, &heap->backing, each->region, each->address, span_end(each)) {
+                if (active->address >= each->address && mapping_end(active) <= span_end(each))
+                    bytes += active->handle->size;
+            }
         }
-    for (handle *loose = heap->backing.loose; loose; loose = loose->next)
-        list(&heap->backing, &survey, loose, NULL);
-    return survey;
+    return bytes;
 }
 
-static bool in_use(const heap *heap, const handle *handle) {
-    return handle->idle_in && !span_is_settled(&heap->lanes, handle->idle_in);
-}
-
-bool idle_is_settled(const heap *heap, const handle *handle) {
-    for (const mapping *each = handle->mappings; each; each = each->sibling)
-        if (!mapping_is_active(each) && !mapping_is_settled(&heap->lanes, each)) return false;
-    return !in_use(heap, handle);
-}
-
-snug_status idle_fence(heap *heap, const handle *handle) {
-    if (!in_use(heap, handle)) return SNUG_OK;
-    lane *owner = handle->idle_in->lane;
-    uint64_t stamp = handle->idle_in->stamp;
-    /* So that the alias left behind settles. A transient lane was marked at each free. */
-    if (stamp > owner->fence.separated) TRY(lanes_mark(&heap->lanes, owner));
-    return fence_separate(&owner->fence, stamp, &heap->lanes.clock);
-}
-
-static void detach(heap *heap, handle *handle) {
-    span *source = handle->idle_in;
-    if (!source) return;
-    source->ready = min_of(source->ready, handle->active->address - source->address);
-    backing_deactivate(&heap->backing, handle, in_use(heap, handle) ? source->lane : NULL,
-                       source->stamp);
-    handle->idle_in = NULL;
-}
-
-void idle_activate(heap *heap, mapping *stale, span *target) {
-    handle *handle = stale->handle;
-    if (in_use(heap, handle)) target->stamp = max_of(target->stamp, handle->idle_in->stamp);
-    detach(heap, handle);
-    backing_activate(&heap->backing, stale);
-    handle->survey = 0;
-}
-
-snug_status idle_unmap(heap *heap, handle *handle) {
-    span *source = handle->idle_in;
-    detach(heap, handle);
-    if (source && is_segment(source->region)) {
-        index_remove(&source->lane->free[source->zone], source);
-        span_recycle(&heap->spans, source);
-    }
-    while (handle->mappings) TRY(backing_unmap(&heap->backing, handle->mappings));
-    return SNUG_OK;
-}
-
-snug_status idle_destroy(heap *heap, handle *handle) {
-    backing *backing = &heap->backing;
-    TRY(idle_unmap(heap, handle));
-    backing_begin_release(backing, handle);
-    if (!backing->virtual_memory) lock_release(&heap->lock);
-    snug_status status = backing_release(backing, handle);
-    if (!backing->virtual_memory) lock_acquire(&heap->lock);
-    backing_end_release(backing, handle, status == SNUG_OK);
-    return status;
-}
-
-snug_status idle_release(heap *heap, uint64_t target, uint64_t floor) {
-    backing *backing = &heap->backing;
-    TRY(heap_settle(heap, NULL));
-    survey survey = idle_survey(heap, &heap->lanes.shared, true);
-    for (int order = HANDLE_ORDERS - 1; order >= 0; order--)
-        for (handle *handle; (handle = survey.by_order[order]);) {
-            uint64_t held = backing->held.current - backing->releasing;
-            survey.by_order[order] = handle->next_idle;
-            if (held <= target) return SNUG_OK;
-            if (held - handle->size < floor || !idle_is_settled(heap, handle)) continue;
-            TRY(idle_destroy(heap, handle));
-            /* Other threads have had the lock. */
-            if (!backing->virtual_memory) survey = idle_survey(heap, &heap->lanes.shared, true);
-        }
-    return SNUG_OK;
-}
-
-snug_status idle_unmap_stale(heap *heap, uint64_t kept) {
-    for (mapping *stale = heap->backing.stale, *next; stale; stale = next) {
-        next = stale->next;
-        if (kept)
-            kept--;
-        else if (mapping_is_settled(&heap->lanes, stale))
-            TRY(backing_unmap(&heap->backing, stale));
-    }
-    return SNUG_OK;
+uint64_t idle_estimate(const heap *heap) {
+    uint64_t bytes = estimate_in(heap, &heap->lanes.common);
+    for (const lane *lane = heap->lanes.all; lane; lane = lane->next)
+        if (!lane->captured) bytes += estimate_in(heap, lane);
+    for (const handle *loose = heap->backing.loose; loose; loose = loose->next)
+        bytes += loose->size;
+    return bytes;
 }

@@ -1,46 +1,47 @@
-/* Idle handles: those that lie wholly in a free span, or are loose. They are found when a miss
- * needs them, so the warm path keeps no count for each handle. */
+/* Finds idle handles, on which no block lies, and makes them loose. They are looked for when they
+ * are needed, so the warm path keeps no count for each handle. Nothing here calls the driver. */
 #ifndef SNUG_IDLE_H
 #define SNUG_IDLE_H
 
 #include "heap/heap.h"
 
-enum { HANDLE_ORDERS = 48 };
+/* Set the fields up to the gap as needed, and zero the rest. */
+typedef struct idle_search {
+    heap *heap;
+    lane *taker;                 /* whose handles may be taken before they settle; or NULL */
+    uint64_t largest_unsettled;  /* of such handles */
+    uint64_t keep_from, keep_to; /* addresses whose memory must stay */
+    uint64_t least_span;         /* it looks only at free spans of about this size or more */
+    uint64_t wanted;             /* it stops once it has found this much */
+    uint64_t most; /* if not 0, it passes over handles that would take it beyond this */
+    uint64_t
+        unused_since; /* if not 0, it takes only handles that were last freed before this stamp */
+    bool thorough;    /* it misses nothing, however long that takes */
 
-/* Within a list, the ends of the largest spans come first, which blocks reach last. */
-typedef struct {
-    handle *by_order[HANDLE_ORDERS];
-    uint64_t bytes;
-    uint64_t number; /* handle->survey == number for those listed */
-} survey;
+    uint64_t found;
+    bool saw_unsettled; /* waiting for the device would find more */
+    unsigned steps;
+} idle_search;
 
-/* A handle that can be mapped has 2^order granules. */
-static inline unsigned idle_order(const backing *backing, uint64_t bytes) {
-    return 63 - (unsigned)__builtin_clzll(bytes / backing->granule);
-}
+/* Whether any lane may have this free span's memory now. */
+bool idle_span_is_open(const heap *heap, const span *free_span);
 
-/* Lists the loose handles and the idle ones of `lane`. */
-survey idle_survey(heap *heap, const lane *lane, bool only_settled);
+/* Whether the search may take a loose handle. */
+bool idle_admits_loose(idle_search *search, const handle *loose);
 
-/* Whether no work can be using the listed handle, at any address. */
-bool idle_is_settled(const heap *heap, const handle *handle);
+/* Counts the handles that are loose already. */
+void idle_count_loose(idle_search *search);
 
-/* Orders the lane's stream for a change of alias. Needed before idle_activate. */
-snug_status idle_fence(heap *heap, const handle *handle);
+/* Goes on through one zone of every lane, from the ends of the largest free spans. */
+snug_status idle_loosen_zone(idle_search *search, zone zone);
 
-/* Makes a stale mapping of a listed handle the active one. It lies in `target`. */
-void idle_activate(heap *heap, mapping *stale, span *target);
+/* Whether the search could take this very handle, as far as a quick look tells. */
+bool idle_is_available(idle_search *search, const handle *handle);
 
-/* Makes a listed, settled handle loose and unmaps it everywhere. */
-snug_status idle_unmap(heap *heap, handle *handle);
+/* Makes it loose, if so. */
+snug_status idle_loosen(idle_search *search, handle *handle, bool *is_loose);
 
-/* Gives a listed, settled handle to the driver. For a segment, leaves the lock meanwhile. */
-snug_status idle_destroy(heap *heap, handle *handle);
-
-/* Destroys settled idle handles until `target` bytes are held, never going below `floor`. */
-snug_status idle_release(heap *heap, uint64_t target, uint64_t floor);
-
-/* Unmaps the settled stale aliases, but for the `kept` newest. */
-snug_status idle_unmap_stale(heap *heap, uint64_t kept);
+/* The bytes of the handles that lie wholly in one free span: about what a miss could gather. */
+uint64_t idle_estimate(const heap *heap);
 
 #endif

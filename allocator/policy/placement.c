@@ -1,176 +1,201 @@
 #include "policy/placement.h"
 
-enum { STALE_PER_HANDLE = 4, STALE_AT_LEAST = 1024 };
-#define LEAST_PATIENT_BYTES (128 * MIB)
+#include "heap/pool.h"
+#include "heap/tiling.h"
 
-static uint64_t stale_bound(const backing *backing) {
-    return STALE_AT_LEAST + STALE_PER_HANDLE * backing->handles.current;
+/* A miss compares this many places of each kind, and follows none over more spans than this. */
+enum { PLACES_TRIED = 8, RUN_SPANS = 64, SAME_SIZE_PROBES = 64 };
+
+/* A region has this many times the device's size, so that blocks can avoid stale aliases. */
+enum { LARGE_REGION_DEVICES = 4 };
+
+#define IMPOSSIBLE UINT64_MAX
+
+static span *settled_span_in(const request *request, const lane *lane, zone zone) {
+    const span_index *index = &lane->free[zone];
+    span *best = zone == ZONE_WHOLE ? index_find_exact(index, request->size, SAME_SIZE_PROBES)
+                                    : index_find(index, request->size);
+    if (!best || lane == request->lane || idle_span_is_open(request->heap, best)) return best;
+    span *largest = index_below(index, CLASS_COUNT);
+    return zone != ZONE_WHOLE && largest->size >= request->size &&
+                   idle_span_is_open(request->heap, largest)
+               ? largest
+               : NULL;
 }
 
-/* Carries out the plan for a block at `start` within the span. */
-static snug_status fill_from(fill *fill, span *target, uint64_t start) {
-    if (start != target->address) {
-        TRY(heap_cut(fill->heap, target, start));
-        fill->surveyed = false;
+place placement_borrow(const request *request, zone zone) {
+    const lanes *lanes = &request->heap->lanes;
+    span *found = settled_span_in(request, request->lane, zone);
+    if (!found) found = settled_span_in(request, &lanes->common, zone);
+    for (const lane *lane = lanes->all; lane && !found; lane = lane->next)
+        found = settled_span_in(request, lane, zone);
+    return (place){found, found ? found->address : 0};
+}
+
+/* The best place so far, among those that one miss compares. */
+typedef struct {
+    const request *request;
+    const layout *layout;
+    bool grows;
+    idle_search revivals;
+    place best;
+    uint64_t score;
+} contest;
+
+/* A block that ends exactly must not start on what is left of another's large handle. In ZONE_WHOLE
+ * it takes nothing but the rest of the granule on which another block ends. */
+static bool is_passable(const contest *contest, const span *span) {
+    const heap *heap = contest->request->heap;
+    uint64_t granule = heap_granule(heap);
+    if (span->state != SPAN_FREE) return span->state == SPAN_VACANT;
+    if (span->zone == ZONE_WHOLE && span->size >= granule) return false;
+    if (contest->layout->ends_exactly && span->size < granule &&
+        (span->zone == ZONE_WHOLE || span->before->state == SPAN_LIVE) &&
+        backing_mapping_at(&heap->backing, span->region, span->address)->handle->size > granule)
+        return false;
+    return span->lane == contest->request->lane || idle_span_is_open(heap, span);
+}
+
+/* The bytes to map for the vacancy up to `end`. Unmapping counts half as much. */
+static uint64_t cost_of_vacancy(contest *contest, const span *vacancy, uint64_t end) {
+    const heap *heap = contest->request->heap;
+    uint64_t cost = end - vacancy->address;
+    if (!heap->backing.stale_count) return cost;
+    MAPPINGS_EACH (stale, &heap->backing, vacancy->region, vacancy->address,
+                   min_of(end, vacancy->region->used_until)) {
+        uint64_t covered = min_of(mapping_end(stale), end) - stale->address;
+        if (placement_may_revive(stale, vacancy->address) &&
+            idle_is_available(&contest->revivals, stale->handle))
+            cost -= covered;
+        else if (mapping_is_settled(&heap->lanes, stale))
+            cost += covered / 2;
+        else
+            return IMPOSSIBLE;
     }
-    snug_status status = fill->surveyed ? SNUG_OK : fill_plan(fill, target->region, start);
-    if (status == SNUG_OK) status = fill_span(fill, target);
-    if (status != SNUG_OK) heap_rejoin(fill->heap, fill->lane);
-    return status;
+    return cost;
 }
 
-/* Plans for the span's start or, if it `slides`, for the first place past the aliases in the way.
- */
-static snug_status plan_within(fill *fill, const span *candidate, bool slides, uint64_t *start) {
-    const region *region = candidate->region;
-    uint64_t end =
-        candidate->after->state == SPAN_TOP ? region->base + region->size : span_end(candidate);
-    for (*start = candidate->address;
-         *start && *start < span_end(candidate) && end - *start >= fill->size;
-         *start = slides ? fill->blocked_until : 0)
-        UNLESS_SHORT(fill_plan(fill, region, *start));
-    return SNUG_ERROR_OUT_OF_MEMORY;
-}
-
-/* Takes the first span with a plan. If its handles do not fit its holes, the others are no better.
- */
-static snug_status try_gaps(fill *fill, zone zone, bool slides, span **source) {
-    INDEX_EACH (each, &fill->lane->free[zone], fill->size) {
-        uint64_t start;
-        *source = each;
-        if (each->ready >= fill->size) return SNUG_OK;
-        snug_status status = plan_within(fill, each, slides, &start);
-        if (status == SNUG_OK) return fill_from(fill, each, start);
-        if (status != SNUG_ERROR_OUT_OF_MEMORY) return status;
+static uint64_t cost_from(contest *contest, const span *first) {
+    uint64_t end = first->address + contest->request->size, cost = 0;
+    contest->revivals.keep_from = first->address;
+    contest->revivals.keep_to = end;
+    for (unsigned count = 0; count < RUN_SPANS && is_passable(contest, first);
+         first = first->after, count++) {
+        uint64_t more = first->state == SPAN_VACANT
+                            ? cost_of_vacancy(contest, first, min_of(span_end(first), end))
+                            : 0;
+        if (more == IMPOSSIBLE) break;
+        cost += more;
+        if (span_end(first) >= end) return cost;
     }
-    return SNUG_ERROR_OUT_OF_MEMORY;
+    return IMPOSSIBLE;
 }
 
-/* The start of `size` bytes of the span that have no mapping at all, or 0. */
-static uint64_t blank_stretch(const backing *backing, const span *span, uint64_t size) {
-    uint64_t start = round_up(span->address, backing->granule);
-    for (uint64_t at = start; at + backing->granule <= span_end(span);) {
-        const mapping *mapping = backing_mapping_at(backing, span->region, at);
-        at = mapping ? mapping_end(mapping) : at + backing->granule;
-        if (mapping) start = at;
-        if (at - start >= size) return start;
+static uint64_t run_length(const contest *contest, const span *first) {
+    uint64_t length = 0;
+    for (unsigned count = 0; count < RUN_SPANS && is_passable(contest, first);
+         count++, first = first->after)
+        length += first->size;
+    return length;
+}
+
+/* Enters the place at which the passable spans begin that lead up to this one. */
+static void enter(contest *contest, span *first, bool across_vacancies) {
+    for (unsigned count = 0; count < RUN_SPANS / 2 && is_passable(contest, first->before) &&
+                             (across_vacancies || first->before->state == SPAN_FREE);
+         count++)
+        first = first->before;
+    uint64_t length = run_length(contest, first);
+    if (first == contest->best.holder || length < contest->request->size ||
+        (contest->grows && length >= contest->score))
+        return;
+    uint64_t cost = cost_from(contest, first), score = contest->grows ? length : cost;
+    if (cost == IMPOSSIBLE || score >= contest->score) return;
+    contest->best = (place){first, first->address};
+    contest->score = score;
+}
+
+place placement_beside(const request *request, const layout *layout, bool grows,
+                       idle_search revivals) {
+    contest contest = {request, layout, grows, revivals, .score = IMPOSSIBLE};
+    const span_index *vacant = &request->lane->vacant[layout->zone];
+    unsigned larger = 0, smaller = 0, free_spans = 0;
+    INDEX_EACH (each, vacant, request->size) {
+        enter(&contest, each, true);
+        if (!contest.best.holder) enter(&contest, each, false);
+        if (++larger == PLACES_TRIED || (layout->zone == ZONE_WHOLE && contest.best.holder)) break;
     }
-    return 0;
-}
-
-static snug_status blank_above_top(fill *fill, zone zone, span **source, uint64_t *start) {
-    backing *backing = &fill->heap->backing;
-    region *region = backing->regions;
-    while (region &&
-           (region->zone != zone || region->base + region->size - region->top < fill->size))
-        region = region->next;
-    if (!region) TRY(backing_reserve(backing, zone, fill->size, &region));
-    *start = region->top;
-    return heap_raise_top(fill->heap, fill->lane, region, *start + backing->granule, source);
-}
-
-/* Blank addresses have no alias in the way, and take idle handles of any size. Old ones come before
- * the top, or a long run would use up the address space. */
-static snug_status try_blank(fill *fill, zone zone, span **source) {
-    heap *heap = fill->heap;
-    uint64_t start = 0, stretch = fill->size + LARGEST_HANDLE_BYTES;
-    TRY(fill_plan(fill, &(region){0}, 0)); /* the plan is the same for all blank addresses */
-    INDEX_EACH (each, &fill->lane->free[zone], stretch) {
-        *source = each;
-        if ((start = blank_stretch(&heap->backing, each, stretch))) break;
+    INDEX_EACH_FALLING (each, vacant, class_of(request->size)) {
+        enter(&contest, each, true);
+        if (++smaller == PLACES_TRIED) break;
     }
-    if (!start) TRY(blank_above_top(fill, zone, source, &start));
-    fill->surveyed = false;
-    return fill_from(fill, *source, start);
-}
-
-static snug_status try_segment(fill *fill, zone zone, span **source) {
-    heap *heap = fill->heap;
-    uint64_t size = round_up(fill->size, heap->backing.granule), allowance;
-    TRY(fill_allowance(fill, &allowance));
-    if (size > allowance) {
-        /* Segments cannot move, so idle ones make way for one of the right size. */
-        TRY(idle_release(heap, minus_or_zero(heap->backing.held.current, size - allowance), 0));
-        fill->measured = false;
-        TRY(fill_allowance(fill, &allowance));
+    if (layout->zone == ZONE_WHOLE) return contest.best;
+    INDEX_EACH_FALLING (each, &request->lane->free[layout->zone], CLASS_COUNT) {
+        enter(&contest, each, true);
+        enter(&contest, each, false);
+        if (++free_spans == PLACES_TRIED) break;
     }
-    if (size > allowance) return SNUG_ERROR_OUT_OF_MEMORY;
-    if (fill->growth == GROW_FREELY && zone == ZONE_LARGE)
-        size = max_of(size, round_down(min_of(allowance, budget_growth_bytes(&heap->backing)),
-                                       heap->backing.granule));
-    return heap_add_segment(heap, fill->lane, zone, size, NULL, source);
+    span *unowned = index_below(&request->heap->lanes.common.free[layout->zone], CLASS_COUNT);
+    if (unowned) enter(&contest, unowned, false);
+    return contest.best;
 }
 
-static snug_status try_new_addresses(fill *fill, zone zone, span **source) {
-    return (fill->heap->backing.virtual_memory ? try_blank : try_segment)(fill, zone, source);
+/* The first stretch from `start` on in which every stale alias has settled. */
+static place blank_in(const request *request, span *vacancy, uint64_t start, uint64_t stretch) {
+    const heap *heap = request->heap;
+    for (uint64_t at = start; start + stretch <= span_end(vacancy);) {
+        const mapping *stale =
+            backing_next_mapping(&heap->backing, vacancy->region, at, start + stretch);
+        if (!stale) return (place){vacancy, start};
+        at = mapping_end(stale);
+        if (!mapping_is_settled(&heap->lanes, stale)) start = at;
+    }
+    return (place){0};
 }
 
-/* A block that passes over the best gap tends to leave one more handle partly used. That is worth a
- * short wait only near the limit, and once such waste has built up. */
-static snug_status is_worth_waiting(fill *fill, zone zone, bool *worth) {
-    const heap *heap = fill->heap;
-    const span *best = index_find(&fill->lane->free[zone], fill->size);
-    uint64_t allowance;
-    *worth = false;
-    if (!best || best->ready >= fill->size || best->after->state == SPAN_TOP) return SNUG_OK;
-    snug_status status = fill_plan(fill, best->region, best->address);
-    if (!fill->blocked_until) return status == SNUG_ERROR_OUT_OF_MEMORY ? SNUG_OK : status;
-    TRY(fill_allowance(fill, &allowance));
-    uint64_t pinned = minus_or_zero(heap->backing.held.current,
-                                    heap->usage.live + heap->pending + fill->survey.bytes);
-    *worth = budget_is_pinched(&heap->backing, &fill->room, pinned);
+static span *largest_vacancy_of(const lane *first, zone zone, span *largest) {
+    for (const lane *lane = first; lane; lane = lane->next) {
+        span *theirs = index_below(&lane->vacant[zone], CLASS_COUNT);
+        if (theirs && (!largest || theirs->size > largest->size)) largest = theirs;
+    }
+    return largest;
+}
+
+static span *largest_vacancy(const heap *heap, zone zone) {
+    span *largest = largest_vacancy_of(heap->lanes.all, zone,
+                                       largest_vacancy_of(&heap->lanes.common, zone, NULL));
+    for (const pool *pool = heap->pools.all; pool; pool = pool->next)
+        largest = largest_vacancy_of(pool->lanes, zone, largest);
+    return largest;
+}
+
+/* Another lane keeps the lower half of its vacancy, so that both can grow without meeting. A pool's
+ * memory cannot move, so it gets room for all that it could ever hold. */
+static place blank_of_others(const request *request, zone zone, uint64_t stretch) {
+    const heap *heap = request->heap;
+    span *vacancy = largest_vacancy(heap, zone);
+    if (!vacancy) return (place){0};
+    uint64_t skipped = vacancy->lane == &heap->lanes.common
+                           ? 0
+                           : round_down(vacancy->size / 2, heap_granule(heap));
+    bool stays_put = request->lane->pool || vacancy->lane->pool;
+    if (stays_put && zone == ZONE_LARGE && vacancy->size - skipped < heap->limits.device_bytes / 2)
+        return (place){0};
+    return blank_in(request, vacancy, vacancy->address + skipped, stretch);
+}
+
+snug_status placement_blank(const request *request, zone zone, place *found) {
+    heap *heap = request->heap;
+    uint64_t stretch =
+        round_up(request->size + (zone == ZONE_SMALL ? 0 : LARGEST_PAGE_BYTES), heap_granule(heap));
+    INDEX_EACH (vacancy, &request->lane->vacant[zone], stretch) {
+        if ((*found = blank_in(request, vacancy, vacancy->address, stretch)).holder) return SNUG_OK;
+    }
+    if ((*found = blank_of_others(request, zone, stretch)).holder) return SNUG_OK;
+    region *region;
+    uint64_t wanted = heap->limits.device_bytes * (zone >= ZONE_LARGE ? LARGE_REGION_DEVICES : 1);
+    TRY(tiling_stock(heap));
+    TRY(backing_reserve(&heap->backing, zone, wanted, stretch, &region));
+    *found = (place){tiling_add_region(heap, region), region->base};
     return SNUG_OK;
-}
-
-snug_status placement_find(heap *heap, lane *lane, uint64_t size, growth growth, bool *patient,
-                           span **source) {
-    backing *backing = &heap->backing;
-    zone zone = zone_of(size);
-    if (backing->stale_count > stale_bound(backing))
-        TRY(idle_unmap_stale(heap, stale_bound(backing) / 2));
-    /* With a stream that makes no progress, aliases would otherwise pile up without end. */
-    fill fill = {.heap = heap,
-                 .lane = lane,
-                 .size = size,
-                 .growth = growth,
-                 .aliasing = heap->aliasing && backing->stale_count <= stale_bound(backing)};
-    bool may_wait = *patient;
-    if (may_wait) TRY(is_worth_waiting(&fill, zone, patient));
-    if (*patient) return SNUG_ERROR_OUT_OF_MEMORY;
-    UNLESS_SHORT(try_gaps(&fill, zone, false, source));
-    /* Once a large handle has settled it can be traded for small ones, which cures the cause. Going
-     * elsewhere would map the whole block anew, and scatter the heap a little more each time. */
-    *patient = may_wait && fill.misfit && size >= LEAST_PATIENT_BYTES;
-    if (*patient) return SNUG_ERROR_OUT_OF_MEMORY;
-    UNLESS_SHORT(try_gaps(&fill, zone, true, source));
-    UNLESS_SHORT(try_new_addresses(&fill, zone, source));
-    if (growth == GROW_FREELY) return SNUG_ERROR_OUT_OF_MEMORY;
-    for (zone = 0; zone < ZONES; zone++)
-        INDEX_EACH (each, &lane->free[zone], size) {
-            *source = each;
-            if (each->ready >= size) return SNUG_OK;
-        }
-    return SNUG_ERROR_OUT_OF_MEMORY;
-}
-
-snug_status placement_ready(heap *heap, span *span, uint64_t size) {
-    fill fill = {.heap = heap, .lane = span->lane, .size = size, .growth = GROW_FREELY};
-    uint64_t start;
-    if (span->ready >= size) return SNUG_OK;
-    TRY(plan_within(&fill, span, false, &start));
-    return fill_span(&fill, span);
-}
-
-snug_status placement_preallocate(heap *heap) {
-    uint64_t missing = minus_or_zero(heap->budget.preallocated, heap->backing.held.current),
-             allowance;
-    fill fill = {.heap = heap, .lane = &heap->lanes.shared, .growth = GROW_ONLY};
-    span *added;
-    if (!missing) return SNUG_OK;
-    TRY(fill_allowance(&fill, &allowance));
-    fill.size = min_of(round_up(missing, heap->backing.granule), allowance);
-    if (!fill.size) return SNUG_OK;
-    snug_status status = try_new_addresses(&fill, ZONE_LARGE, &added);
-    heap_rejoin(heap, fill.lane);
-    return status == SNUG_ERROR_OUT_OF_MEMORY ? SNUG_OK : status;
 }

@@ -2,74 +2,90 @@
 
 #include "insight/trace.h"
 #include "platform/thread.h"
-#include "policy/idle.h"
-#include "policy/pool.h"
+#include "policy/release.h"
 #include "process/devices.h"
 
+#include <sched.h>
 #include <stdlib.h>
 #include <time.h>
 
 #define OVERFLOW_ENDS_NS 10000000000ULL
+/* The most that is released before the program's own calls get a turn at the lock. */
+#define BATCH_BYTES (32 * MIB)
 enum { ROUND_NS = 200000000 };
 
 static lock working;
 static bool stopped;
 static double idle_ns;
 
-static bool has_graph(const heap *heap) {
-    for (const pool *pool = heap->pools; pool; pool = pool->next)
-        if (pool->references) return true;
-    return false;
+/* Notes the fence clock now and then. Gives its reading of at least `idle_ns` ago, or 0. */
+static uint64_t stamp_of_long_ago(device *device, uint64_t now) {
+    checkpoint *points = device->caretaker.checkpoints;
+    if (!points[0].stamp || (double)(now - points[0].time_ns) >= idle_ns / (CHECKPOINTS - 2)) {
+        for (size_t i = CHECKPOINTS - 1; i; i--) points[i] = points[i - 1];
+        points[0] = (checkpoint){now, device->heap.lanes.clock++};
+    }
+    for (size_t i = 0; i < CHECKPOINTS; i++)
+        if (points[i].stamp && (double)(now - points[i].time_ns) >= idle_ns) return points[i].stamp;
+    return 0;
 }
 
-/* Streams are only asked whether they have finished, so the program's order of work is untouched.
- */
-static snug_status release_idle(heap *heap) {
-    for (lane *lane = heap->lanes.all; lane; lane = lane->next)
-        if (lane->lasting) TRY(fence_pass_if_idle(&lane->fence, &heap->lanes.clock));
-    uint64_t held = heap->backing.held.current;
-    TRY(idle_release(heap, 0, heap->budget.preallocated));
-    if (heap->backing.held.current == held) return SNUG_OK;
-    heap->budget.high_water = heap->usage.live;
-    messages_log(LOG_INFO, "GPU %d: idle, so %s went back", heap->ordinal,
-                 SIZE_TEXT(held - heap->backing.held.current));
+static bool has_spare_memory(const heap *heap) {
+    return heap->backing.held.current >=
+           max_of(heap->usage.live, heap->limits.preallocated) + heap_granule(heap);
+}
+
+/* This thread records nothing on the program's streams, where an event could land in a capture. It
+ * asks whether they have finished and, in case they never have, lets the next caller mark them. */
+static snug_status learn_progress(heap *heap, uint64_t stamp) {
+    for (lane *lane = heap->lanes.all; lane && !heap->pools.captures; lane = lane->next) {
+        if (!lane->lasting || lane->fence.marked >= stamp) continue;
+        TRY(fence_pass_if_idle(&lane->fence, &heap->lanes.clock));
+        if (lane->fence.marked < stamp) heap_set_detour(heap, DETOUR_UPKEEP, true);
+    }
     return SNUG_OK;
 }
 
-/* Each round releases what the marks of the round before have settled. */
-static snug_status release_overflow(heap *heap) {
-    TRY(idle_release(heap, 0, 0));
-    return lanes_mark(&heap->lanes, NULL);
+static snug_status release_in_batches_unlocking(device *device, uint64_t unused_since) {
+    heap *heap = &device->heap;
+    uint64_t released = 0;
+    TRY(learn_progress(heap, unused_since));
+    while (has_spare_memory(heap)) {
+        uint64_t held = heap->backing.held.current;
+        TRY(release_unused(heap, unused_since, BATCH_BYTES));
+        if (heap->backing.held.current == held) break;
+        released += held - heap->backing.held.current;
+        lock_release(&heap->lock);
+        sched_yield();
+        lock_acquire(&heap->lock);
+    }
+    if (!released) return SNUG_OK;
+    budget_note_trim(&device->budget, heap);
+    messages_log(LOG_INFO, "GPU %d: %s lay unused, and went back", heap->ordinal,
+                 SIZE_TEXT(released));
+    return SNUG_OK;
 }
 
-/* The lock is held, and is released. */
-static void act(device *device, snug_status (*action)(heap *)) {
+static void release_and_unlock(device *device, uint64_t unused_since) {
     session session;
-    const heap *heap = &device->heap;
-    if (heap->backing.held.current <
-        max_of(heap->usage.live, heap->budget.preallocated) + heap->backing.granule)
+    if (!unused_since || !has_spare_memory(&device->heap))
         lock_release(&device->heap.lock);
     else if (session_begin_locked(&session, device) == SNUG_OK)
-        session_end(&session, action(&device->heap));
+        session_end(&session, release_in_batches_unlocking(device, unused_since));
 }
 
 static void look_after(device *device) {
     heap *heap = &device->heap;
     uint64_t now = libc.now_ns();
     lock_acquire(&heap->lock);
-    if (heap->usage.allocations != device->allocations_seen) device->busy_at = now;
-    device->allocations_seen = heap->usage.allocations;
-    if (now - min_of(now, heap->overflowed_at) >= OVERFLOW_ENDS_NS) heap->overflowing = false;
-    bool overflowing = heap->overflowing, graph = has_graph(heap);
-    /* Freeing a segment would synchronise the context. */
-    if (idle_ns >= 0 && (double)(now - device->busy_at) >= idle_ns && !graph &&
-        heap->backing.virtual_memory)
-        act(device, release_idle);
-    else
-        lock_release(&heap->lock);
-    if (!device->host || overflowing || graph) return;
+    if (now - min_of(now, device->overflow.last_at) >= OVERFLOW_ENDS_NS)
+        heap_set_detour(heap, DETOUR_OVERFLOWING, false);
+    bool frees_host =
+        device->host && !(heap->detours & DETOUR_OVERFLOWING) && !heap->pools.captures;
+    release_and_unlock(device, idle_ns >= 0 ? stamp_of_long_ago(device, now) : 0);
+    if (!frees_host) return;
     lock_acquire(&device->host->heap.lock);
-    act(device->host, release_overflow);
+    release_and_unlock(device->host, device->host->heap.lanes.clock++);
 }
 
 void caretaker_round(void) {

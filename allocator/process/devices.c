@@ -2,9 +2,9 @@
 
 #include "base/options.h"
 #include "insight/trace.h"
-#include "policy/placement.h"
-#include "policy/pressure.h"
+#include "policy/release.h"
 #include "process/caretaker.h"
+#include "process/watcher.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -14,7 +14,8 @@ _Atomic(device *) devices_started[DEVICE_SLOTS];
 _Atomic uint64_t devices_started_mask;
 
 static lock registry_lock;
-static atomic_bool driver_touched, forked;
+static atomic_bool driver_touched, forked, prefers_plain;
+static void (*_Atomic growth_check)(void);
 static options settings;
 static bool options_known;
 static int device_count;
@@ -35,11 +36,17 @@ __attribute__((constructor)) static void watch_forks(void) {
 
 bool snug_is_forked(void) { return forked; }
 
-static snug_status load(void) {
-    if (device_count) return SNUG_OK;
-    if (!options_known) TRY(options_read(&settings, environ));
+static snug_status read_options(void) {
+    if (options_known) return SNUG_OK;
+    TRY(options_read(&settings, environ));
     options_known = true;
     messages_level = (log_level)settings.log;
+    return SNUG_OK;
+}
+
+static snug_status load(void) {
+    if (device_count) return SNUG_OK;
+    TRY(read_options());
     driver_touched = true;
     int count = 0;
     TRY(driver_load());
@@ -50,32 +57,56 @@ static snug_status load(void) {
     return SNUG_OK;
 }
 
-static snug_status read_budget(int ordinal, CUdevice id, budget *budget) {
+static snug_status read_limits(int ordinal, CUdevice id, limits *limits, uint64_t *overflow) {
     size_t bytes;
     TRY(CUDA(cuDeviceTotalMem, &bytes, id));
-    budget->device_bytes = bytes;
-    budget->limit = amount_bytes(settings.limit.of[ordinal], bytes, SNUG_NO_LIMIT);
-    budget->framework_limit = SNUG_NO_LIMIT;
-    budget->preallocated = min_of(bytes, amount_bytes(settings.preallocate.of[ordinal], bytes, 0));
-    budget->overflow = amount_bytes(settings.overflow.of[ordinal], bytes, 0);
-    if (budget->overflow && !backing_can_use_host(id))
+    limits->device_bytes = bytes;
+    limits->user = amount_bytes(settings.limit.of[ordinal], bytes, SNUG_NO_LIMIT);
+    limits->frameworks = SNUG_NO_LIMIT;
+    limits->preallocated = min_of(bytes, amount_bytes(settings.preallocate.of[ordinal], bytes, 0));
+    *overflow = amount_bytes(settings.overflow.of[ordinal], bytes, 0);
+    if (*overflow && source_is_integrated(id) && limits->user >= bytes) {
+        messages_log(LOG_ERROR, "SNUG_OVERFLOW has no effect on GPU %d, whose memory is the host's",
+                     ordinal);
+        *overflow = 0;
+    }
+    if (*overflow && !source_host_is_offered(id))
         return FAIL(SNUG_ERROR_INVALID_OPTION,
                     "SNUG_OVERFLOW: GPU %d cannot be backed by host memory; that needs a driver "
                     "for CUDA 12.9 (R575) or later",
                     ordinal);
-    if (budget->preallocated <= budget->limit) return SNUG_OK;
+    if (limits->preallocated <= limits->user) return SNUG_OK;
     return FAIL(SNUG_ERROR_INVALID_OPTION,
                 "SNUG_PREALLOCATE (%s) is above SNUG_LIMIT (%s) on GPU %d",
-                SIZE_TEXT(budget->preallocated), SIZE_TEXT(budget->limit), ordinal);
+                SIZE_TEXT(limits->preallocated), SIZE_TEXT(limits->user), ordinal);
 }
 
-static void describe(device *device, int ordinal, CUdevice id, const budget *budget) {
+static void describe(device *device, int ordinal, CUdevice id, limits limits) {
     device->id = id;
     device->heap.ordinal = ordinal;
-    device->heap.aliasing = settings.aliasing;
-    device->heap.budget = *budget;
+    device->heap.limits = limits;
+    device->heap.watcher = &device_watcher;
+    device->budget.aliasing = settings.aliasing;
     for (int account = 0; account < SNUG_ACCOUNTS; account++)
         device->heap.accounts[account].limit = SNUG_NO_LIMIT;
+}
+
+/* One allocation holds a device with all that its overflow needs. */
+typedef struct {
+    device device, host;
+    lifetimes lifetimes;
+} overflowing_device;
+
+static snug_status new_overflowing(int ordinal, CUdevice id, uint64_t bytes, device **created) {
+    overflowing_device *fresh;
+    TRY(NEW(fresh, 1));
+    describe(&fresh->host, ordinal, id,
+             (limits){min_of(bytes, LARGEST_SPAN), SNUG_NO_LIMIT, SNUG_NO_LIMIT, 0});
+    fresh->device.host = &fresh->host;
+    fresh->device.overflow.bytes = bytes;
+    fresh->device.overflow.lifetimes = fresh->host.overflow.lifetimes = &fresh->lifetimes;
+    *created = &fresh->device;
+    return SNUG_OK;
 }
 
 static snug_status find(int ordinal, device **found) {
@@ -85,20 +116,12 @@ static snug_status find(int ordinal, device **found) {
                     ordinal, device_count - 1);
     if ((*found = known[ordinal])) return SNUG_OK;
     CUdevice id;
-    budget budget = {0};
+    limits limits;
+    uint64_t overflow;
     TRY(CUDA(cuDeviceGet, &id, ordinal));
-    TRY(read_budget(ordinal, id, &budget));
-    TRY(NEW(*found, budget.overflow ? 2 : 1));
-    describe(*found, ordinal, id, &budget);
-    if (budget.overflow) {
-        device *host = (*found)->host = *found + 1;
-        describe(host, ordinal, id,
-                 &(__typeof__(budget)){.device_bytes = min_of(budget.overflow, LARGEST_SPAN),
-                                       .limit = SNUG_NO_LIMIT,
-                                       .framework_limit = SNUG_NO_LIMIT});
-        host->heap.backing.on_host = true;
-        host->heap.lifetimes = (*found)->heap.lifetimes = &host->lifetimes;
-    }
+    TRY(read_limits(ordinal, id, &limits, &overflow));
+    TRY(overflow ? new_overflowing(ordinal, id, overflow, found) : NEW(*found, 1));
+    describe(*found, ordinal, id, limits);
     known[ordinal] = *found;
     return SNUG_OK;
 }
@@ -129,59 +152,126 @@ snug_status devices_trim_and_unlock(device *device, uint64_t keep) {
     session session;
     if (!device->started) return devices_unlock(device, SNUG_OK);
     TRY(session_begin_locked(&session, device));
-    return session_end(&session, pressure_trim(&device->heap, keep));
+    return session_end(&session, release_trim_unlocking(&device->heap, &device->budget, keep));
 }
 
 uint64_t snug_devices_in_use(void) { return devices_started_mask & ((1ULL << MAX_DEVICES) - 1); }
 
 snug_status snug_check_options(void) { return options_read(&(options){0}, environ); }
 
-static snug_status first_use(heap *heap) {
-    room room;
-    heap->watched = heap->lifetimes || trace_is_open();
-    if (trace_is_open() && !heap->backing.on_host) {
-        TRY(budget_room(&heap->budget, &heap->backing, &room));
-        trace_device(heap->ordinal, heap->budget.device_bytes,
-                     heap->budget.device_bytes - room.device_free);
+/* ---- Mapped or plain memory ---- */
+
+static bool uses_mapped_memory(const heap *heap) {
+    return heap->backing.own.is_host || settings.virtual_memory == SWITCH_ON ||
+           (settings.virtual_memory == SWITCH_AUTO && !prefers_plain);
+}
+
+static void choose_memory(bool plain) {
+    prefers_plain = plain;
+    for (int ordinal = 0; ordinal < MAX_DEVICES; ordinal++) {
+        device *device = known[ordinal];
+        if (!device) continue;
+        lock_acquire(&device->heap.lock);
+        heap_use_mapped_memory(&device->heap, uses_mapped_memory(&device->heap));
+        lock_release(&device->heap.lock);
     }
-    return placement_preallocate(heap);
+}
+
+snug_status snug_prefer_plain_memory(const char *reason) {
+    static atomic_bool said;
+    if (forked) return SNUG_OK;
+    lock_acquire(&registry_lock);
+    snug_status status = read_options();
+    lock_release(&registry_lock);
+    TRY(status);
+    if (settings.virtual_memory == SWITCH_AUTO && !atomic_exchange(&said, true))
+        messages_log(LOG_ERROR,
+                     "%s, so new blocks are plain cuMemAlloc memory, which snug cannot remap "
+                     "(SNUG_VIRTUAL_MEMORY chooses outright)",
+                     reason);
+    choose_memory(true);
+    return SNUG_OK;
+}
+
+void snug_prefer_mapped_memory(void) { choose_memory(false); }
+
+void snug_set_growth_check(void (*check)(void)) { growth_check = check; }
+
+void devices_check_before_growth(void) {
+    void (*check)(void) = growth_check;
+    if (check && !forked) check();
+}
+
+/* ---- First use ---- */
+
+static snug_status start_in_context_unlocking(device *device,
+                                              snug_status (*start_source)(source *, CUdevice)) {
+    heap *heap = &device->heap;
+    room room;
+    if (!heap->backing.access_count) TRY(backing_start(&heap->backing, device->id, start_source));
+    if (!heap->lanes.legacy) TRY(lanes_start(&heap->lanes, device->id, device->context));
+    TRY(block_table_reserve(&heap->blocks));
+    heap_use_mapped_memory(heap, uses_mapped_memory(heap));
+    heap_set_watched(heap, WATCHED_FOR_TRACE, trace_is_open());
+    heap_set_watched(heap, WATCHED_FOR_OVERFLOW, device->overflow.lifetimes);
+    heap_set_watched(heap, WATCHED_FOR_IDLE_RELEASE, settings.idle_release > 0);
+    if (heap->backing.own.is_host) return SNUG_OK;
+    if (trace_is_open()) {
+        TRY(budget_room(heap, &heap->backing.own, &room));
+        trace_device(heap->ordinal, heap->limits.device_bytes,
+                     minus_or_zero(heap->limits.device_bytes, room.device_free));
+    }
+    TRY(release_preallocate_unlocking(heap, &device->budget));
+    messages_log(LOG_INFO, "GPU %d: limit %s, preallocated %s, %s", heap->ordinal,
+                 SIZE_TEXT(heap_limit(heap)), SIZE_TEXT(heap->backing.held.current),
+                 !heap->backing.own.mapped   ? "no virtual memory management"
+                 : !uses_mapped_memory(heap) ? "plain segments"
+                 : device->budget.aliasing   ? "aliasing on"
+                                             : "aliasing off");
+    return SNUG_OK;
 }
 
 /* Each step is skipped once done, so that a failed start can be repeated. */
-static snug_status start(device *device) {
-    heap *heap = &device->heap;
+static snug_status start_unlocking(device *device, int slot) {
+    driver_scope scope;
     if (device->started) return SNUG_OK;
     if (!device->context) {
         CUcontext context;
         TRY(CUDA(cuDevicePrimaryCtxRetain, &context, device->id));
         device->context = context;
     }
-    if (!heap->backing.granule)
-        TRY(backing_start(&heap->backing, device->id, heap->budget.device_bytes));
-    if (!heap->lanes.legacy) TRY(lanes_start(&heap->lanes, device->context));
-    TRY(block_table_reserve(&heap->blocks));
-
-    driver_scope scope;
     TRY(driver_enter(&scope, device->context));
-    snug_status status = first_use(heap);
+    snug_status status = start_in_context_unlocking(device, slot < MAX_DEVICES ? source_start_device
+                                                                               : source_start_host);
     driver_leave(&scope);
     TRY(status);
-    int slot = heap->ordinal + (heap->backing.on_host ? MAX_DEVICES : 0);
-    if (!heap->backing.on_host)
-        messages_log(LOG_INFO, "GPU %d: limit %s, preallocated %s, %s", heap->ordinal,
-                     SIZE_TEXT(budget_limit(&heap->budget)), SIZE_TEXT(heap->backing.held.current),
-                     !heap->backing.virtual_memory ? "no virtual memory management"
-                     : heap->aliasing              ? "aliasing on"
-                                                   : "aliasing off");
     device->started = true;
     devices_started[slot] = device;
     devices_started_mask |= 1ULL << slot;
     return SNUG_OK;
 }
 
-static snug_status start_locked(device *device) {
+static snug_status start(device *device, int slot) {
     lock_acquire(&device->heap.lock);
-    return devices_unlock(device, start(device));
+    return devices_unlock(device, start_unlocking(device, slot));
+}
+
+/* A job that fits must still run where the platform turns out to refuse host memory. */
+static snug_status start_overflow(device *device) {
+    struct device *host = device->host;
+    snug_status status = host ? start(host, MAX_DEVICES + device->heap.ordinal) : SNUG_OK;
+    if (status != SNUG_ERROR_INVALID_OPTION) return status;
+    messages_log(LOG_ERROR, "%s", snug_last_error());
+    lock_acquire(&device->heap.lock);
+    device->host = NULL;
+    device->overflow.bytes = 0;
+    return devices_unlock(device, SNUG_OK);
+}
+
+bool devices_is_usual_context(CUcontext context) {
+    for (uint64_t devices = snug_devices_in_use(); devices && context; devices &= devices - 1)
+        if (devices_started[__builtin_ctzll(devices)]->context == context) return true;
+    return !context;
 }
 
 snug_status devices_start(int ordinal, device **found) {
@@ -193,8 +283,8 @@ snug_status devices_start(int ordinal, device **found) {
     TRY(status);
     if ((*found)->host || trace_is_open() || settings.idle_release > 0)
         TRY(caretaker_start(settings.idle_release));
-    if ((*found)->host) TRY(start_locked((*found)->host));
-    return start_locked(*found);
+    TRY(start_overflow(*found));
+    return start(*found, ordinal);
 }
 
 snug_status devices_trim_host(device *device) {
@@ -218,8 +308,10 @@ snug_status session_begin(session *session, int ordinal) {
 }
 
 snug_status session_end(session *session, snug_status status) {
-    heap_watch_held(&session->device->heap);
-    lock_release(&session->device->heap.lock);
+    heap *heap = &session->device->heap;
+    heap_set_detour(heap, DETOUR_OVER_LIMIT, heap->backing.held.current > heap_limit(heap));
+    watcher_note_held(session->device);
+    lock_release(&heap->lock);
     driver_leave(&session->scope);
     return status;
 }

@@ -3,20 +3,45 @@
 #ifndef SNUG_DEVICES_H
 #define SNUG_DEVICES_H
 
-#include "heap/heap.h"
+#include "insight/timeline.h"
+#include "policy/lifetimes.h"
+#include "policy/request.h"
 
-/* No thread holds the registry's lock and a heap's together. */
+/* A reading of the fence clock. */
+typedef struct {
+    uint64_t time_ns, stamp;
+} checkpoint;
+enum { CHECKPOINTS = 10 };
+
+/* The heap's lock guards all of this. No thread holds the registry's lock and a heap's together. */
 typedef struct device {
     heap heap;
+    budget budget;
+    timeline timeline;
     CUdevice id;
     CUcontext context; /* the primary one; NULL until first use */
     bool started;
     struct import *imports;
-    struct device *host; /* its overflow, or NULL */
-    lifetimes lifetimes;
-    uint64_t allocations_seen, busy_at; /* the caretaker's */
-    uint64_t peers;                     /* bit d: device d has access */
+    uint64_t peers; /* bit d: device d has access */
+    uint64_t failures, silent_until, traced_held;
+    struct device *_Atomic host; /* its overflow, or NULL */
+    struct {
+        uint64_t bytes;    /* SNUG_OVERFLOW */
+        uint64_t capacity; /* of the device, when it was last found full */
+        uint64_t last_at, calls;
+        lifetimes *lifetimes; /* shared with `host`; NULL without overflow */
+    } overflow;
+    struct {
+        checkpoint checkpoints[CHECKPOINTS]; /* newest first */
+    } caretaker;
 } device;
+
+static inline device *device_of(heap *heap) { return (device *)heap; }
+
+static inline request device_request(device *device, snug_account account, uint64_t size) {
+    return (request){
+        .heap = &device->heap, .budget = &device->budget, .account = account, .requested = size};
+}
 
 /* A device appears here once it has started, and its overflow MAX_DEVICES further on. A forked
  * child sees none. */
@@ -29,6 +54,12 @@ snug_status devices_find(int ordinal, device **found);
 
 /* Also starts it: the context, then the preallocation. */
 snug_status devices_start(int ordinal, device **found);
+
+/* Lets an integration choose plain memory in time. No lock is held. */
+void devices_check_before_growth(void);
+
+/* Whether this is NULL, or the primary context of a device that has started. */
+bool devices_is_usual_context(CUcontext context);
 
 /* Finds a device and takes its lock. The other two release it, and give a status. */
 snug_status devices_lock(int ordinal, device **found);

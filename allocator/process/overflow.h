@@ -3,11 +3,10 @@
 #ifndef SNUG_OVERFLOW_H
 #define SNUG_OVERFLOW_H
 
-#include "policy/pressure.h"
+#include "policy/miss.h"
 #include "process/devices.h"
 
-/* Serves a request from the device or else the host. Leaves the device's lock
- * and takes it again. */
-snug_status overflow_allocate(device *device, request *request, void *stream, void **ptr);
+/* Serves a request from the device or else the host. `*ptr` stays NULL if neither has room. */
+snug_status overflow_allocate_unlocking(device *device, request *request, void *stream, void **ptr);
 
 #endif

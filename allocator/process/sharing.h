@@ -16,6 +16,9 @@ typedef struct {
     uint64_t start, size, block_offset, total;
 } piece;
 
+/* Lets `peer` reach the blocks that the device has imported, where the hardware allows it. */
+void sharing_add_peer(const device *device, CUdevice peer);
+
 socklen_t sharing_address(uint64_t server, struct sockaddr_un *address);
 
 /* Sets time limits, and tells whether the other end is this user. */

@@ -89,18 +89,35 @@ static snug_status start_server(void) {
                 strerror(error));
 }
 
+/* Plain memory travels by the driver's own handle, as it does with PyTorch's allocator. */
+static snug_status share_segment(const snug_range *block, snug_ticket *ticket) {
+    CUipcMemHandle handle;
+    session session;
+    if (!driver.cuIpcGetMemHandle)
+        return FAIL(SNUG_ERROR_NO_DRIVER, "this driver cannot export memory");
+    TRY(session_begin(&session, block->device));
+    TRY(session_end(&session, CUDA(cuIpcGetMemHandle, &handle, (uintptr_t)block->region)));
+    *ticket = (snug_ticket){.offset = (uintptr_t)block->ptr - (uintptr_t)block->region};
+    _Static_assert(sizeof handle == sizeof ticket->segment, "a ticket holds the driver's handle");
+    memcpy(ticket->segment, &handle, sizeof handle);
+    return SNUG_OK;
+}
+
 snug_status snug_share(const void *ptr, snug_ticket *ticket) {
     snug_range block;
     TRY(snug_describe(ptr, &block));
-    if (block.segment || block.on_host || !devices_started[block.device]->heap.backing.exportable)
+    if (block.segment) return share_segment(&block, ticket);
+    if (block.on_host ||
+        !devices_started[block.device]->heap.backing.own.properties.requestedHandleTypes)
         return FAIL(SNUG_ERROR_INVALID_POINTER, "%p cannot be shared: %s", ptr,
                     block.on_host ? "it has overflowed to host memory"
-                    : block.pool.first || block.pool.second
-                        ? "its memory comes from a pool's own allocator"
-                        : "this device cannot export memory");
+                                  : "this device cannot export memory");
     lock_acquire(&server_lock);
     snug_status status = start_server();
-    *ticket = (snug_ticket){server.name, server.secret, (uintptr_t)ptr, block.size};
+    *ticket = (snug_ticket){.server = server.name,
+                            .secret = server.secret,
+                            .address = (uintptr_t)ptr,
+                            .size = block.size};
     lock_release(&server_lock);
     return status;
 }

@@ -1,9 +1,10 @@
 /* The importing side. Imported memory is the exporter's, so it is no part of the heap or its limit.
  */
-#include "policy/pool.h"
+#include "policy/reclaim.h"
 #include "process/sharing.h"
 
 #include <errno.h>
+#include <string.h>
 #include <unistd.h>
 
 /* The first `mapped` bytes of the reservation are mapped. */
@@ -11,12 +12,13 @@ typedef struct import {
     struct import *next, *previous;
     CUdeviceptr base;
     uint64_t size, mapped, block_offset;
-    bool closed;
+    bool is_segment, closed;
 } import;
 
 static void discard(import *import) {
     if (import->mapped) driver.cuMemUnmap(import->base, import->mapped);
-    if (import->base) driver.cuMemAddressFree(import->base, import->size);
+    if (import->base && import->is_segment) driver.cuIpcCloseMemHandle(import->base);
+    if (import->base && !import->is_segment) driver.cuMemAddressFree(import->base, import->size);
     libc.free(import);
 }
 
@@ -61,26 +63,47 @@ static snug_status receive(import *import, const snug_ticket *ticket, int connec
     return SNUG_OK;
 }
 
+static snug_status open_segment(import *import, const snug_ticket *ticket) {
+    CUipcMemHandle handle;
+    memcpy(&handle, ticket->segment, sizeof handle);
+    import->is_segment = true;
+    import->block_offset = ticket->offset;
+    return CUDA(cuIpcOpenMemHandle, &import->base, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+}
+
+static snug_status open_mapped_unlocking(device *device, import *import,
+                                         const snug_ticket *ticket) {
+    const backing *backing = &device->heap.backing;
+    lock_release(&device->heap.lock);
+    int connection = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    snug_status status = receive(import, ticket, connection);
+    if (connection >= 0) close(connection);
+    lock_acquire(&device->heap.lock);
+    TRY(status);
+    TRY(CUDA(cuMemSetAccess, import->base, import->size, backing->access, 1));
+    /* The memory may lie on a third device, which a peer of this one cannot reach. */
+    for (size_t peer = 1; peer < backing->access_count; peer++)
+        driver.cuMemSetAccess(import->base, import->size, &backing->access[peer], 1);
+    return SNUG_OK;
+}
+
+void sharing_add_peer(const device *device, CUdevice peer) {
+    CUmemAccessDesc access = source_access_for(peer);
+    for (const import *each = device->imports; each; each = each->next)
+        if (!each->is_segment) driver.cuMemSetAccess(each->base, each->size, &access, 1);
+}
+
 snug_status snug_open_shared(const snug_ticket *ticket, int ordinal, void **ptr) {
     session session;
     import *fresh;
     TRY(session_begin(&session, ordinal));
     device *device = session.device;
-    const backing *backing = &device->heap.backing;
-    snug_status status = driver.cuMemImportFromShareableHandle
+    snug_status status = driver.cuMemImportFromShareableHandle && driver.cuIpcOpenMemHandle
                              ? NEW(fresh, 1)
                              : FAIL(SNUG_ERROR_NO_DRIVER, "this driver cannot import memory");
     if (status != SNUG_OK) return session_end(&session, status);
-
-    lock_release(&device->heap.lock);
-    int connection = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-    status = receive(fresh, ticket, connection);
-    if (connection >= 0) close(connection);
-    lock_acquire(&device->heap.lock);
-
-    if (status == SNUG_OK)
-        status =
-            CUDA(cuMemSetAccess, fresh->base, fresh->size, backing->access, backing->access_count);
+    status =
+        ticket->server ? open_mapped_unlocking(device, fresh, ticket) : open_segment(fresh, ticket);
     if (status == SNUG_OK) {
         LIST_PUSH(&device->imports, fresh);
         *ptr = (void *)(uintptr_t)(fresh->base + fresh->block_offset);
@@ -91,16 +114,21 @@ snug_status snug_open_shared(const snug_ticket *ticket, int ordinal, void **ptr)
 }
 
 /* During a capture the unmapping is left to a later close. */
-static snug_status close_import(device *device, const void *ptr) {
+static snug_status close_import_unlocking(device *device, const void *ptr) {
     import *closing = NULL;
     for (import *each = device->imports, *next; each; each = next) {
         next = each->next;
-        each->closed |= each->base + each->block_offset == (uintptr_t)ptr;
+        /* The driver gives a segment that is opened twice the same address, and counts the opens.
+         */
+        if (!each->closed && each->base + each->block_offset == (uintptr_t)ptr) {
+            each->closed = true;
+            ptr = NULL;
+        }
         if (!each->closed) continue;
         LIST_REMOVE(&device->imports, each);
         LIST_PUSH(&closing, each);
     }
-    snug_status status = pool_synchronize(&device->heap);
+    snug_status status = reclaim_synchronize_unlocking(&device->heap);
     for (import *next; closing; closing = next) {
         next = closing->next;
         if (status == SNUG_OK)
@@ -114,5 +142,5 @@ static snug_status close_import(device *device, const void *ptr) {
 snug_status snug_close_shared(int ordinal, void *ptr) {
     session session;
     TRY(session_begin(&session, ordinal));
-    return session_end(&session, close_import(session.device, ptr));
+    return session_end(&session, close_import_unlocking(session.device, ptr));
 }

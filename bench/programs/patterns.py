@@ -19,7 +19,9 @@ def adapters(p: Program) -> None:
     width, rank, base = p.random.choice([2048, 4096, 5120]), p.random.choice([16, 32, 64, 128]), []
     wide = width * 7 // 2
     while p.live < 0.6 * p.card:
-        for rows, columns in [(width, width)] * 2 + [(width, width // 4)] * 2 + [(width, wide)] * 2 + [(wide, width)]:
+        for rows, columns in (
+            [(width, width)] * 2 + [(width, width // 4)] * 2 + [(width, wide)] * 2 + [(wide, width)]
+        ):
             base.append(p.alloc(2 * rows * columns))
             p.alloc(4 * rows * rank)
             p.alloc(4 * columns * rank)
@@ -82,7 +84,9 @@ def workers(p: Program) -> None:
         used[worker] += size
 
 
-FAMILIES = {each.__name__: each for each in (pairs, adapters, experts, requests, generation, workers)}
+FAMILIES = {
+    each.__name__: each for each in (pairs, adapters, experts, requests, generation, workers)
+}
 
 
 def trace(family: str, seed: int) -> str:

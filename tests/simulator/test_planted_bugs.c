@@ -39,7 +39,7 @@ TEST(a_change_of_alias_behind_an_untimed_event) {
     void *gap = take(64 * MIB, NULL);
     take(8 * MIB, NULL);
     give(gap);
-    take(128 * MIB, NULL);
+    take(160 * MIB, NULL);
     assert_caught(SIMGPU_UNFENCED_ALIAS);
 }
 
@@ -107,8 +107,7 @@ static CUresult map_the_first_handle(CUdeviceptr address, size_t size, size_t of
 TEST(two_live_blocks_on_one_handle) {
     start();
     driver.cuMemMap = map_the_first_handle;
-    take(2 * MIB, NULL);
-    take(2 * MIB, NULL);
+    for (int i = 0; i < 3; i++) take(MIB, NULL);
     assert_caught(SIMGPU_SHARED_BYTES);
 }
 

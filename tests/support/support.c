@@ -1,5 +1,7 @@
 #include "support.h"
 
+#include "process/caretaker.h"
+
 #include <pthread.h>
 #include <stdio.h>
 #include <sys/wait.h>
@@ -103,4 +105,12 @@ static void advance_fast_clock(uint64_t duration) { fast_now += 1000 * duration;
 void use_fast_clock(void) {
     libc.now_ns = read_fast_clock;
     libc.sleep_ns = advance_fast_clock;
+}
+
+void after_seconds(uint64_t seconds) {
+    caretaker_round();
+    for (; seconds; seconds--) {
+        libc.sleep_ns(1000000);
+        caretaker_round();
+    }
 }

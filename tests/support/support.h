@@ -53,4 +53,7 @@ simgpu_ledger ledger_of(int device);
 /* Replaces snug's clock by one that only its sleeps advance, a thousand times too fast. */
 void use_fast_clock(void);
 
+/* Lets that clock advance, with a round of the background thread each second. */
+void after_seconds(uint64_t seconds);
+
 #endif

@@ -113,8 +113,10 @@ int main(int argc, char **argv) {
     if (argc < 5)
         return refuse("usage: snug-replay LIBRARY SIMULATOR auto|simulated "
                       "play|fit|scan|drain|empty|time [CAPACITY]");
-    play_settings settings = {
-        .library = argv[1], .timed = !strcmp(argv[4], "time"), .drains = !strcmp(argv[4], "drain"), .empties = !strcmp(argv[4], "empty")};
+    play_settings settings = {.library = argv[1],
+                              .timed = !strcmp(argv[4], "time"),
+                              .drains = !strcmp(argv[4], "drain"),
+                              .empties = !strcmp(argv[4], "empty")};
     if (argc > 5 && (!amount_parse_size(argv[5], &settings.capacity) || !settings.capacity))
         return refuse(
             "--capacity takes a size above zero with its unit, such as 12GiB, 7.5G or 8192MB");

@@ -79,7 +79,7 @@ static const char *failure_after_steps(int steps, int every, size_t kept) {
         give(take(2 * GIB, NULL));
         if (kept && step % every == 0) take(kept, NULL);
     }
-    for (size_t live = stats_of(0).live; live <= 7 * GIB; live += GIB) take(GIB, NULL);
+    for (size_t live = stats_of(0).live; live <= 7 * GIB; live += GIB) take(GIB - 32 * MIB, NULL);
     return failure_of(2 * GIB);
 }
 

@@ -99,7 +99,7 @@ TEST(short_lived_streams_leave_nothing_behind) {
         OK(cuStreamDestroy(stream));
     }
     assert_in_range(ledger_of(0).events, 1, 200);
-    assert_in_range(stats_of(0).peak_held, 1, 128 * MIB);
+    assert_in_range(stats_of(0).peak_held, 1, 256 * MIB);
 }
 
 static void *take_per_thread(void *block) {

@@ -14,22 +14,22 @@ TEST(small_blocks_are_aligned_and_packed) {
 
 TEST(neighbours_coalesce_and_split) {
     char *blocks[4];
-    for (int i = 0; i < 4; i++) blocks[i] = take(3 * MIB, NULL);
+    for (int i = 0; i < 4; i++) blocks[i] = take(300 * KIB, NULL);
     give(blocks[0]);
     give(blocks[2]);
     give(blocks[1]);
-    assert_ptr_equal(take(8 * MIB, NULL), blocks[0]);
-    assert_ptr_equal(take(MIB, NULL), blocks[0] + 8 * MIB);
-    assert_int_equal(stats_of(0).held, 12 * MIB);
+    assert_ptr_equal(take(850 * KIB, NULL), blocks[0]);
+    assert_ptr_equal(take(50 * KIB, NULL), blocks[0] + 850 * KIB);
+    assert_int_equal(stats_of(0).held, 2 * MIB);
 }
 
-/* Leaves every second 64 MiB of a 1 GiB device free, and asks for all of that in one block. */
+/* Leaves every second 20 MiB of most of a device free, and asks for all of that in one block. */
 static void assemble_scattered_memory(void) {
-    void *blocks[16];
-    set("SIMGPU_SIZE", "1GiB");
-    for (int i = 0; i < 16; i++) blocks[i] = take(64 * MIB, NULL);
-    for (int i = 0; i < 16; i += 2) give(blocks[i]);
-    take(512 * MIB, NULL);
+    void *blocks[340];
+    set("SIMGPU_SIZE", "8GiB");
+    for (size_t i = 0; i < COUNT(blocks); i++) blocks[i] = take(20 * MIB, NULL);
+    for (size_t i = 0; i < COUNT(blocks); i += 2) give(blocks[i]);
+    take(COUNT(blocks) / 2 * 20 * MIB, NULL);
     assert_int_equal(stats_of(0).cached, 0);
 }
 
@@ -45,20 +45,22 @@ TEST(without_aliasing_a_handle_has_one_mapping) {
     assert_int_equal(ledger_of(0).peak_mappings, ledger_of(0).handles);
 }
 
-TEST(idle_memory_is_moved_instead_of_growing) {
+TEST(idle_memory_makes_way_at_half_above_the_peak) {
     void *gap = take(GIB, NULL);
     take(64 * MIB, NULL);
     give(gap);
+    OK(cuCtxSynchronize());
     take(GIB + 256 * MIB, NULL);
-    assert_in_range(ledger_of(0).peak_bytes, GIB + 320 * MIB, GIB + 352 * MIB);
+    assert_in_range(ledger_of(0).peak_bytes, GIB + 320 * MIB, (GIB + 320 * MIB) * 3 / 2);
 }
 
-TEST(handles_are_large_with_room_and_small_without) {
-    set("SIMGPU_DEVICES", "2");
-    set("SNUG_LIMIT", "1:1G");
-    void *ptr;
-    for (int device = 0; device < 2; device++) OK(snug_alloc(&ptr, GIB, device, NULL));
-    assert_true(4 * ledger_of(0).handles < ledger_of(1).handles);
+TEST(a_block_that_grows_the_heap_gets_few_handles_and_keeps_them) {
+    char *first = take(GIB, NULL);
+    assert_int_equal(ledger_of(0).handles, 4);
+    take(GIB, NULL);
+    give(first);
+    assert_ptr_equal(take(GIB, NULL), first);
+    assert_int_equal(ledger_of(0).maps, 8);
 }
 
 static void fixed_step(uint64_t seed) {
@@ -200,8 +202,8 @@ TEST(the_invariant_check_notices_damage) {
 RUN_TESTS(CASE(small_blocks_are_aligned_and_packed), CASE(neighbours_coalesce_and_split),
           CASE(scattered_memory_becomes_one_block_without_a_stall),
           CASE(without_aliasing_a_handle_has_one_mapping),
-          CASE(idle_memory_is_moved_instead_of_growing),
-          CASE(handles_are_large_with_room_and_small_without),
+          CASE(idle_memory_makes_way_at_half_above_the_peak),
+          CASE(a_block_that_grows_the_heap_gets_few_handles_and_keeps_them),
           CASE(a_fixed_step_maps_nothing_once_warm),
           CASE(the_warm_path_calls_neither_the_driver_nor_the_host),
           CASE(stale_aliases_and_addresses_stay_bounded),

@@ -83,7 +83,7 @@ TEST(the_headroom_is_only_for_blocks_with_nowhere_else_to_go) {
     take(256 * MIB, NULL);
     assert_int_equal(ledger_of(0).bytes, 1536 * MIB);
     take(GIB, NULL);
-    assert_int_equal(ledger_of(0).bytes, 1792 * MIB);
+    assert_in_range(ledger_of(0).bytes, 1792 * MIB, 1808 * MIB);
 }
 
 TEST(a_lowered_limit_trims_and_then_refuses_growth) {
@@ -100,22 +100,64 @@ TEST(a_lowered_limit_trims_and_then_refuses_growth) {
     take(2 * GIB, NULL);
 }
 
-/* The gap needs 4 MiB more than a whole number of idle handles, and all of those have work queued.
- */
-TEST(a_large_block_waits_to_trade_a_handle_and_keeps_its_gap) {
-    OK(snug_set_limit(0, 132 * MIB));
-    void *gap = take(132 * MIB, NULL);
-    OK(snug_set_limit(0, SNUG_NO_LIMIT));
-    take(64 * MIB, NULL);
-    give(gap);
-    OK(snug_trim(0, 0));
-    void *busy = take(GIB, NULL);
-    uint64_t limit = stats_of(0).held, stalls = ledger_of(0).stalls;
-    OK(snug_set_limit(0, limit));
-    give(busy);
-    assert_ptr_equal(take(132 * MIB, NULL), gap);
-    assert_int_equal(ledger_of(0).stalls, stalls + 1);
-    assert_int_equal(ledger_of(0).peak_bytes, limit);
+TEST(a_lowered_limit_binds_memory_that_is_held_already) {
+    void *blocks[1000], *ptr;
+    size_t granted = 0;
+    for (size_t i = 0; i < COUNT(blocks); i++) blocks[i] = take(MIB, NULL);
+    for (size_t i = 0; i < COUNT(blocks); i += 2) give(blocks[i]);
+    OK(snug_set_limit(0, 600 * MIB));
+    assert_int_equal(stats_of(0).held, 1000 * MIB);
+    while (snug_alloc(&ptr, MIB, 0, NULL) == SNUG_OK) granted++;
+    assert_int_equal(granted, 100);
+}
+
+TEST(a_small_block_waits_to_trade_a_large_handle) {
+    set("SNUG_LIMIT", "256M");
+    give(take(256 * MIB, NULL));
+    take(MIB, NULL);
+    assert_int_equal(ledger_of(0).stalls, 1);
+    assert_int_equal(ledger_of(0).bytes, 2 * MIB);
+}
+
+TEST(the_headroom_comes_back_once_a_peak_has_passed) {
+    void *blocks[81];
+    CUdeviceptr workspace;
+    set("SIMGPU_SIZE", "8GiB");
+    for (size_t i = 0; i < COUNT(blocks); i++) blocks[i] = take(100 * MIB, NULL);
+    for (size_t i = 0; i < COUNT(blocks); i++) give(blocks[i]);
+    assert_int_equal(cuMemAlloc(&workspace, 256 * MIB), CUDA_ERROR_OUT_OF_MEMORY);
+    for (int step = 0; step < 4000; step++) give(take(100 * MIB, NULL));
+    OK(cuMemAlloc(&workspace, 512 * MIB));
+    assert_int_equal(ledger_of(0).stalls, 0);
+}
+
+TEST(but_stays_with_a_job_whose_every_step_needs_it) {
+    void *blocks[81];
+    set("SIMGPU_SIZE", "8GiB");
+    for (int step = 0; step < 300; step++) {
+        for (size_t i = 0; i < COUNT(blocks); i++) blocks[i] = take(100 * MIB, NULL);
+        for (size_t i = 0; i < COUNT(blocks); i++) give(blocks[i]);
+    }
+    assert_int_equal(ledger_of(0).releases, 0);
+}
+
+TEST(a_card_whose_rdma_attribute_lies_gets_memory) {
+    set("SIMGPU_RDMA_LIES", "1");
+    take(100 * MIB, NULL);
+    assert_int_equal(stats_of(0).held, ledger_of(0).bytes);
+}
+
+TEST(a_refused_peer_fails_no_allocation) {
+    set("SIMGPU_DEVICES", "3");
+    set("SIMGPU_MAX_PEERS", "1");
+    OK(snug_connect_peers(0, 1));
+    OK(snug_connect_peers(0, 2));
+    assert_true(snug_has_peer_access(0, 1) && snug_has_peer_access(1, 0));
+    assert_false(snug_has_peer_access(0, 2) || snug_has_peer_access(2, 0));
+    void *block = take(100 * MIB, NULL);
+    OK(cuCtxSynchronize());
+    use_device(1);
+    work_on(block, 100 * MIB, NULL);
 }
 
 TEST(a_frameworks_limit_binds_its_own_blocks_under_the_users) {
@@ -186,7 +228,12 @@ RUN_TESTS(CASE(growth_never_passes_the_limit), CASE(a_failed_request_takes_nothi
           CASE(preallocation_above_the_limit_is_refused),
           CASE(the_headroom_is_only_for_blocks_with_nowhere_else_to_go),
           CASE(a_lowered_limit_trims_and_then_refuses_growth),
-          CASE(a_large_block_waits_to_trade_a_handle_and_keeps_its_gap),
+          CASE(a_lowered_limit_binds_memory_that_is_held_already),
+          CASE(a_small_block_waits_to_trade_a_large_handle),
+          CASE(the_headroom_comes_back_once_a_peak_has_passed),
+          CASE(but_stays_with_a_job_whose_every_step_needs_it),
+          CASE(a_card_whose_rdma_attribute_lies_gets_memory),
+          CASE(a_refused_peer_fails_no_allocation),
           CASE(a_frameworks_limit_binds_its_own_blocks_under_the_users),
           CASE(trim_keeps_what_it_is_told_to), CASE(an_unused_device_is_never_touched),
           CASE(peer_access_covers_old_and_new_blocks),

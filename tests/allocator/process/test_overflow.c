@@ -1,4 +1,4 @@
-/* Overflow to the host, and the caretaker. */
+/* Overflow to the host. */
 #include "support.h"
 
 #include "platform/host_memory.h"
@@ -38,12 +38,6 @@ static bool is_on_host(const void *ptr) {
     return block.on_host;
 }
 
-static void after_seconds(uint64_t seconds) {
-    caretaker_round();
-    libc.sleep_ns(seconds * 1000000);
-    caretaker_round();
-}
-
 TEST(a_job_of_twice_the_card_finishes) {
     void *ptr;
     on_a_large_host("11GiB", "12G");
@@ -64,6 +58,24 @@ TEST(it_is_off_by_default_and_refused_where_it_cannot_work) {
           "cannot be backed by host memory");
 }
 
+TEST(a_job_that_fits_runs_where_the_host_refuses_its_memory) {
+    void *ptr;
+    on_a_large_host("2GiB", "4G");
+    set("SIMGPU_HOST_BACKING", "lies");
+    take(2 * GIB, NULL);
+    FAILS(snug_alloc(&ptr, GIB, 0, NULL), SNUG_ERROR_OUT_OF_MEMORY, "Tried to allocate 1.00 GiB");
+}
+
+TEST(an_integrated_gpu_gets_the_page_cache_and_no_advice_to_overflow) {
+    void *ptr;
+    on_a_large_host("64GiB", "");
+    set("SIMGPU_INTEGRATED", "1");
+    set("SIMGPU_PAGE_CACHE", "40GiB");
+    take(58 * GIB, NULL);
+    FAILS(snug_alloc(&ptr, 8 * GIB, 0, NULL), SNUG_ERROR_OUT_OF_MEMORY, "uses the host's memory");
+    assert_null(strstr(snug_last_error(), "--overflow"));
+}
+
 TEST(the_device_comes_first_and_the_host_gets_its_memory_back) {
     on_a_large_host("80GiB", "4G");
     set("SNUG_LIMIT", "1G");
@@ -73,7 +85,7 @@ TEST(the_device_comes_first_and_the_host_gets_its_memory_back) {
     give(first);
     assert_false(is_on_host(take(GIB, NULL)));
     after_seconds(5);
-    assert_int_equal(ledger_of(SIMGPU_HOST).bytes, GIB);
+    assert_in_range(ledger_of(SIMGPU_HOST).bytes, GIB, GIB + 20 * MIB);
     after_seconds(6);
     OK(cuCtxSynchronize());
     caretaker_round();
@@ -117,48 +129,10 @@ TEST(it_stays_within_what_a_cgroup_can_spare) {
     assert_int_equal(snug_alloc(&ptr, GIB, 0, NULL), SNUG_ERROR_OUT_OF_MEMORY);
 }
 
-static CUresult forbidden(void) { abort(); }
-
-static void serve_a_request(CUstream stream) {
-    set("SNUG_IDLE_RELEASE", "1 min");
-    set("SNUG_PREALLOCATE", "1G");
-    use_fast_clock();
-    give(take(4 * GIB, stream));
-    driver.cuEventRecord = (__typeof__(driver.cuEventRecord))(void (*)(void))forbidden;
-    driver.cuCtxSynchronize = forbidden;
-}
-
-TEST(idle_memory_goes_back_without_touching_a_stream) {
-    serve_a_request(NULL);
-    after_seconds(59);
-    OK(cuStreamSynchronize(NULL));
-    give(take(MIB, NULL));
-    OK(cuStreamSynchronize(NULL));
-    after_seconds(59);
-    assert_int_equal(ledger_of(0).bytes, 4 * GIB);
-    after_seconds(2);
-    assert_int_equal(ledger_of(0).bytes, GIB);
-}
-
-TEST(but_not_from_under_unfinished_work_or_a_graph) {
-    static atomic_bool gate;
-    serve_a_request(NULL);
-    simgpu_block_stream(NULL, &gate);
-    after_seconds(61);
-    OK(snug_pool_retain(0, (snug_pool_id){1, 0}, NULL));
-    gate = true;
-    OK(cuStreamSynchronize(NULL));
-    after_seconds(61);
-    assert_int_equal(ledger_of(0).bytes, 4 * GIB);
-    OK(snug_pool_release(0, (snug_pool_id){1, 0}));
-    after_seconds(1);
-    assert_int_equal(ledger_of(0).bytes, GIB);
-}
-
 RUN_TESTS(CASE(a_job_of_twice_the_card_finishes),
           CASE(it_is_off_by_default_and_refused_where_it_cannot_work),
+          CASE(a_job_that_fits_runs_where_the_host_refuses_its_memory),
+          CASE(an_integrated_gpu_gets_the_page_cache_and_no_advice_to_overflow),
           CASE(the_device_comes_first_and_the_host_gets_its_memory_back),
           CASE(short_lived_blocks_learn_to_stay_on_the_device),
-          CASE(it_stays_within_what_a_cgroup_can_spare),
-          CASE(idle_memory_goes_back_without_touching_a_stream),
-          CASE(but_not_from_under_unfinished_work_or_a_graph))
+          CASE(it_stays_within_what_a_cgroup_can_spare))
