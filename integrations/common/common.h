@@ -20,6 +20,29 @@ SNUG_API void snug_ensure_context(int device);
 /* Whether the path of a loaded shared library matches `pattern`, as fnmatch reads it. */
 SNUG_API bool snug_library_is_loaded(const char *pattern);
 
+/* ---- Plain memory, for libraries that cannot use mapped memory ---- */
+
+/* Looks for such libraries now. Every allocation that leaves the warm path does so too. */
+SNUG_API void snug_notice_libraries(void);
+
+/* For a library that only Python can see. */
+SNUG_API void snug_need_plain_memory(const char *library);
+
+/* To be called before UCX may start. If blocks lie in mapped memory, it makes UCX safe on them. */
+SNUG_API void snug_expect_ucx(void);
+
+/* The program's own choice, which yields to a library's need. */
+SNUG_API snug_status snug_choose_memory(bool mapped);
+
+/* ---- Ctrl-C during a long wait ---- */
+
+/* While this is on, a signal handler of Python's that raises ends the calling thread's wait with
+ * SNUG_ERROR_INTERRUPTED. The caller must then call snug_raise_interrupt, and return to Python. */
+SNUG_API void snug_allow_interrupts(bool allow);
+
+/* Makes that exception Python's current one. */
+SNUG_API void snug_raise_interrupt(void);
+
 #ifdef __cplusplus
 }
 #endif

@@ -4,6 +4,7 @@
 #include "base/common.h"
 #include "common.h"
 #include "loaded.h"
+#include "python.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
@@ -44,9 +45,6 @@ static int on_audit_event(const char *event, void *arguments, void *context) {
     return 0;
 }
 
-/* Python's functions are looked up by name, since the guard also loads where there is no Python. */
-#define PYTHON(result, name, ...) ((result(*)(__VA_ARGS__))dlsym(RTLD_DEFAULT, #name))
-
 /* Runs with the GIL. A Python without the hooks may still import a framework after CUDA's start. */
 static int watch_later_imports(void *context) {
     void *modules = PYTHON(void *, PyImport_GetModuleDict, void)();
@@ -60,8 +58,7 @@ static int watch_later_imports(void *context) {
 
 SNUG_API int InitializeInjection(void) {
     check_frameworks();
-    int (*is_running)(void) = PYTHON(int, Py_IsInitialized, void);
-    if (is_running && is_running())
+    if (python_is_running())
         PYTHON(int, Py_AddPendingCall, int (*)(void *), void *)(watch_later_imports, NULL);
     return 1;
 }

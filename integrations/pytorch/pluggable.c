@@ -11,8 +11,11 @@ static lock setup_lock;
 static _Atomic torch_state state = TORCH_ABSENT;
 static _Atomic uint64_t prepared_devices;
 
+/* Every call that allows interrupts ends here. */
 static void throw_unless_ok(snug_status status) {
+    snug_allow_interrupts(false);
     if (status == SNUG_OK) return;
+    if (status == SNUG_ERROR_INTERRUPTED) snug_torch_throw_interrupt();
     char message[2048];
     bool out_of_memory = status == SNUG_ERROR_OUT_OF_MEMORY;
     snprintf(message, sizeof message, "%s%s", out_of_memory ? "" : "snug: ", snug_last_error());
@@ -72,8 +75,10 @@ static COLD snug_status prepare(int device) {
         return FAIL(SNUG_ERROR_INVALID_ARGUMENT,
                     "snug_torch_malloc must be the current allocator's own function, or "
                     "record_stream would not reach snug");
-    TRY(snug_torch_prepare(device, &stranded));
-    prepared_devices |= 1ULL << device;
+    TRY(snug_torch_prepare(device, true));
+    uint64_t others = atomic_fetch_or(&prepared_devices, 1ULL << device) & ~(1ULL << device);
+    for (; others; others &= others - 1)
+        stranded |= !snug_has_peer_access(device, __builtin_ctzll(others));
     if (stranded)
         messages_log(LOG_ERROR,
                      "GPU %d has no peer access to another one in use, so a direct copy between "
@@ -95,6 +100,7 @@ static COLD snug_status allocate_cold(void **ptr, size_t size, int device, void 
     if (state == TORCH_ATTACHED) snug_ensure_context(device);
     if (stream && state == TORCH_ATTACHED && torch_owns_current_stream(device, stream))
         TRY(snug_vouch_for_stream(device, stream));
+    snug_allow_interrupts(state == TORCH_ATTACHED);
     return snug_account_alloc(SNUG_ACCOUNT_PYTORCH, ptr, size, device, stream);
 }
 
@@ -109,7 +115,7 @@ void *snug_torch_malloc(size_t size, int device, void *stream) {
 /* Called from destructors, so it cannot throw. The driver may be gone at exit. */
 void snug_torch_free(void *ptr, size_t size, int device, void *stream) {
     (void)size, (void)device, (void)stream;
-    snug_status status = snug_free(ptr);
+    snug_status status = snug_free_eventually(ptr);
     if (UNLIKELY(status != SNUG_OK && status != SNUG_ERROR_NO_DRIVER))
         messages_log(LOG_ERROR, "a tensor was not freed: %s", snug_last_error());
 }

@@ -8,9 +8,14 @@
 extern "C" {
 #endif
 
-/* `stranded`, if not NULL, learns whether a device that is in use has no peer access to this one.
+/* Readies the device for its first block. Peer access that a library enables through the runtime
+ * does not cover mapped memory, and snug does not hear of it. So with `connect`, the device is
+ * connected now to all others that have been prepared. */
+SNUG_API snug_status snug_torch_prepare(int device, bool connect);
+
+/* After SNUG_ERROR_INTERRUPTED, throws what PyTorch turns into the exception of Python's handler.
  */
-SNUG_API snug_status snug_torch_prepare(int device, bool *stranded);
+SNUG_API void snug_torch_throw_interrupt(void);
 
 /* Whether snug_torch_malloc is PyTorch's current pluggable allocator. */
 SNUG_API bool snug_torch_is_plugged_in(void);

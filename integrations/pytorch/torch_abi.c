@@ -1,7 +1,9 @@
 #include "torch_abi.h"
 
 #include "base/messages.h"
+#include "common.h"
 #include "loaded.h"
+#include "prepare.h"
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -180,6 +182,40 @@ static void throw_out_of_memory(const char *message) {
         deallocate(text.characters); /* not moved from */
     error[0] = &virtuals[2];         /* after the offset and the type; the destructor comes first */
     throw_exception(error, virtuals[1], virtuals[2]);
+}
+
+/* PyTorch's python_error. An empty one means that Python's current exception is to be raised. */
+typedef struct {
+    const void *const *virtuals;
+    void *type, *value, *traceback;
+    std_string message;
+} python_error;
+
+static void destroy_nothing(void *error) { (void)error; }
+static const char *describe_interrupt(const void *error) {
+    (void)error;
+    return "snug: the wait for GPU memory was interrupted";
+}
+
+/* PyTorch does not export that class, but C++ matches types by name. Should the name change, this
+ * is caught as the std::exception that it also is, and becomes a RuntimeError. */
+void snug_torch_throw_interrupt(void) {
+    static const void *type[3], *virtuals[5]; /* only the main thread is ever interrupted */
+    void *(*allocate_exception)(size_t size);
+    void (*throw_exception)(void *exception, const void *type, void (*destructor)(void *));
+    void **kind = symbol("_ZTVN10__cxxabiv120__si_class_type_infoE"),
+         *base = symbol("_ZTISt9exception");
+    if (!kind || !base || !FIND(allocate_exception, "__cxa_allocate_exception") ||
+        !FIND(throw_exception, "__cxa_throw"))
+        return;
+    type[0] = &kind[2], type[1] = "12python_error", type[2] = base;
+    virtuals[1] = type, virtuals[2] = virtuals[3] = (const void *)destroy_nothing;
+    virtuals[4] = (const void *)describe_interrupt;
+    python_error *error = memset(allocate_exception(ERROR_BYTES_AT_MOST), 0, ERROR_BYTES_AT_MOST);
+    error->virtuals = &virtuals[2];
+    error->message.characters = (const char *)&error->message.capacity; /* an empty string */
+    snug_raise_interrupt();
+    throw_exception(error, type, destroy_nothing);
 }
 
 void torch_throw(bool out_of_memory, const char *message) {

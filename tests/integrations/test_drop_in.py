@@ -75,6 +75,16 @@ def test_copies_without_peer_access(scenario):
     scenario("basics.two_devices", "run", SIMGPU_DEVICES="2", SIMGPU_PEER_ACCESS="0")
 
 
+@pytest.mark.simulated
+def test_peer_access_is_granted_when_needed(scenario):
+    scenario("basics.many_devices", "run", SIMGPU_DEVICES="11")
+
+
+@pytest.mark.alone
+def test_caching_is_turned_off_by_pytorchs_variable(scenario):
+    scenario("manners.never_caches", "run", PYTORCH_NO_CUDA_MEMORY_CACHING="1")
+
+
 @pytest.mark.parametrize("name", ["processes.ddp", "processes.fsdp"])
 def test_distributed_with_a_cap_for_each_rank(scenario, request, name):
     setup = {"ranks": 1 if request.config.getoption("--real-gpu") else 2, "SIMGPU_DEVICES": "2"}

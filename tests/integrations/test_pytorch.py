@@ -51,6 +51,11 @@ def test_basics(scenario, route, name):
     assert "not freed" not in scenario(f"basics.{name}", route).stderr
 
 
+@pytest.mark.simulated
+def test_ctrl_c_ends_a_long_wait(scenario, route):
+    scenario("basics.ctrl_c", route, SNUG_LIMIT="1GiB", SIMGPU_BYTES="0")
+
+
 def test_threads_fork_and_exit(scenario, route):
     assert "not freed" not in scenario("forks.while_threads_allocate", route).stderr
 

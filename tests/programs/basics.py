@@ -2,9 +2,10 @@
 
 import ctypes
 
+import snugalloc
 import torch
 from device import block, delay_current_stream, filled, holds, used
-from gauges import GIB, MIB, driver, raises, stats
+from gauges import GIB, MIB, check_ctrl_c, driver, raises, stats
 from manners import context_is_current
 
 
@@ -98,6 +99,22 @@ def external_stream():
 def two_devices():
     first = filled(5, device="cuda:0")
     assert holds(first.to("cuda:1").to("cuda:0"), 5)
+
+
+def ctrl_c():
+    """Under a limit of 1 GiB."""
+    stalled, tensors = torch.cuda.Stream(), [block(600 * MIB)]
+    tensors[0].record_stream(stalled)
+    check_ctrl_c(stalled.cuda_stream, lambda: (tensors.clear(), block(600 * MIB)))
+    assert block(600 * MIB).data_ptr()
+
+
+def many_devices():
+    """More than can all be peers. The first and the last are, once a copy needs it."""
+    count = torch.cuda.device_count()
+    tensors = [filled(device, device=f"cuda:{device}") for device in range(count)]
+    assert holds(tensors[-1].to("cuda:0"), count - 1)
+    assert ctypes.CDLL(snugalloc.library_path()).snug_has_peer_access(0, count - 1) & 1
 
 
 def pluggable_refusals():

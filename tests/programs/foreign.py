@@ -5,7 +5,7 @@ import os
 
 import torch
 from device import block, filled, holds
-from gauges import MIB
+from gauges import MIB, is_plain
 
 
 def memory_saver():
@@ -22,3 +22,16 @@ def memory_saver():
     del outside, inside, pool, graph
     torch.cuda.empty_cache()
     assert seen.value == 0 and holds(filled(3), 3)
+
+
+def expandable_segments():
+    """The variable says False at the start."""
+    choose = torch._C._accelerator_setAllocatorSettings
+    assert is_plain(block(MIB).data_ptr())
+    choose("expandable_segments:True")
+    mapped = filled(1)
+    assert torch.cuda.memory._snapshot()["allocator_settings"]["expandable_segments"]
+    choose("max_split_size_mb:64")
+    assert not is_plain(mapped.data_ptr()) and not is_plain(block(64 * MIB).data_ptr())
+    choose("max_split_size_mb:64, expandable_segments: False")
+    assert is_plain(block(64 * MIB).data_ptr()) and holds(mapped, 1)

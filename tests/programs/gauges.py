@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import gc
 import os
+import signal
 
 MIB = 1 << 20
 GIB = 1 << 30
@@ -82,3 +83,30 @@ def check_settings(make, error, words, at_start, cap):
     del first, blocks
     gc.collect()  # the error's traceback is in a cycle with the blocks
     make(cap // 2 * MIB)
+
+
+def is_plain(address):
+    """Whether legacy IPC takes the memory, as libraries that need plain memory ask."""
+    capable, is_legacy_ipc_capable = ctypes.c_int(), 10
+    ask = driver().cuPointerGetAttribute
+    assert ask(ctypes.byref(capable), is_legacy_ipc_capable, ctypes.c_uint64(address)) == 0
+    return bool(capable.value)
+
+
+def check_ctrl_c(stream, make_wait):
+    """`make_wait` needs `stream`, which is stalled. Only a handler that raises ends the wait."""
+    opened, heard = ctypes.c_bool(False), []
+
+    def handler(number, frame):
+        heard.append(number)
+        if len(heard) == 3:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.default_int_handler(number, frame)
+
+    driver().simgpu_block_stream(ctypes.c_void_p(stream), ctypes.byref(opened))
+    signal.signal(signal.SIGALRM, handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.2, 0.2)
+    with raises(KeyboardInterrupt):
+        make_wait()
+    opened.value = True
+    assert driver().cuStreamSynchronize(ctypes.c_void_p(stream)) == 0

@@ -4,7 +4,7 @@ import ctypes
 import os
 
 import torch
-from device import block, delay_current_stream, filled, holds
+from device import block, delay_current_stream, filled, holds, used
 from gauges import GIB, MIB, driver, raises
 
 
@@ -29,6 +29,48 @@ def lazy_clone_copies_in_stream_order():
 def absurd_sizes_are_out_of_memory():
     with raises(torch.OutOfMemoryError, "Tried to allocate more than 1EB memory"):
         block(1 << 62)
+
+
+def caching_can_be_turned_off():
+    torch.cuda.empty_cache()
+    before = used()
+    torch.cuda.caching_allocator_enable(False)
+    uncached = block(GIB)
+    torch.cuda.caching_allocator_enable(True)
+    del uncached
+    assert used() == before
+    block(GIB)
+    assert used() >= before + GIB
+
+
+def never_caches():
+    """For PYTORCH_NO_CUDA_MEMORY_CACHING."""
+    before = used()
+    block(GIB)
+    assert used() == before
+
+
+def dropping_a_pool_empties_only_it():
+    torch.cuda.empty_cache()
+    with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool()):
+        block(100 * MIB)
+    block(GIB)
+    before = torch.cuda.memory_reserved()
+    del pool
+    assert GIB <= torch.cuda.memory_reserved() <= before - 100 * MIB
+
+
+def frees_during_a_foreign_capture_come_back():
+    stream, graph = ctypes.c_void_p(), ctypes.c_void_p()
+    before = torch.cuda.memory_allocated()
+    assert driver().cuStreamCreate(ctypes.byref(stream), 1) == 0
+    with torch.cuda.stream(torch.cuda.ExternalStream(stream.value)):
+        tensor = block(GIB)
+    assert driver().cuStreamBeginCapture_v2(stream, 2) == 0
+    del tensor
+    assert driver().cuStreamEndCapture(stream, ctypes.byref(graph)) == 0
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_allocated() == before and torch.cuda.memory_reserved() < GIB
 
 
 def _play_backwards(snapshot):
@@ -82,3 +124,6 @@ def all_of_them():
         lazy_clone_copies_in_stream_order()  # PyTorch's own got this wrong before
     absurd_sizes_are_out_of_memory()
     history_follows_segments()
+    caching_can_be_turned_off()
+    dropping_a_pool_empties_only_it()
+    frees_during_a_foreign_capture_come_back()

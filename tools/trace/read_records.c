@@ -86,11 +86,12 @@ static const char *summarise(builder *builder, const trace_header *header) {
 
 const char *read_records(builder *builder, FILE *file) {
     trace_header header;
-    const char *cause = read_header(builder, file, &header);
-    if (cause || (cause = summarise(builder, &header))) return cause;
+    trace_summary *summary = &builder->trace->summary;
+    const char *cause = read_header(builder, file, &header) ?: summarise(builder, &header);
+    if (cause) return cause;
     /* The other half is older, unless the run ended while it was being started anew. */
     bool has_older = header.used[!header.newer] * sizeof(record) == header.half_bytes;
-    builder->trace->summary.start_is_lost = header.switches > has_older;
+    summary->start_is_lost = header.switches > has_older;
     if (header.newer == 0)
         return has_older ? add_in_reverse(builder, file, &header)
                          : add_from_file(builder, file, header.used[0]);

@@ -22,6 +22,7 @@ class Status(enum.IntEnum):
 
     OUT_OF_MEMORY = 1
     CAPTURE = 9
+    INTERRUPTED = 13
 
 
 class Account(enum.IntEnum):
@@ -65,7 +66,8 @@ CALLS: Signatures = {
     "snug_last_error": (c_char_p,),
     "snug_alloc": (c_int, POINTER(c_void_p), c_size_t, c_int, c_void_p),
     "snug_free": (c_int, c_void_p),
-    "snug_enable_peer_access": (c_int, c_int, c_int),
+    "snug_free_eventually": (c_int, c_void_p),
+    "snug_connect_peers": (c_int, c_int, c_int),
     "snug_trim": (c_int, c_int, c_size_t),
     "snug_set_limit": (c_int, c_int, c_size_t),
     "snug_get_stats": (c_int, c_int, POINTER(Stats), c_size_t),
@@ -77,6 +79,12 @@ CALLS: Signatures = {
     "snug_trace_may_replace": (c_int, c_char_p),
     "snug_note_hooked": (None, c_int),
     "snug_ensure_context": (None, c_int),
+    "snug_notice_libraries": (None,),
+    "snug_need_plain_memory": (None, c_char_p),
+    "snug_expect_ucx": (None,),
+    "snug_choose_memory": (c_int, c_bool),
+    "snug_allow_interrupts": (None, c_bool),
+    "snug_raise_interrupt": (None,),
     "snug_torch_attach": (None,),
     "snug_torch_is_plugged_in": (c_bool,),
 }
@@ -119,6 +127,11 @@ def last_error() -> str:
 def check(status: int) -> None:
     if status:
         raise UserError(last_error())
+
+
+def raise_interrupt() -> None:
+    """ctypes passes on an exception that C has set only from a PyDLL."""
+    ctypes.PyDLL(_LIBRARY).snug_raise_interrupt()
 
 
 def stats(device: int) -> Stats:

@@ -2,21 +2,22 @@
 // PyTorch.
 #include "memory_saver.hpp"
 #include "observers.hpp"
-#include "prepare.h"
 #include "routes.hpp"
 #include "segments.hpp"
-#include "sharing.hpp"
 #include "statistics.hpp"
 
 #include <c10/cuda/CUDAGuard.h>
-#include <c10/util/ScopeExit.h>
 
 #include <array>
+#include <cstring>
 
 namespace snug {
 
 static void delete_block(void *ptr);
+static void delete_uncached(void *ptr);
 static void observe_segment(TraceEntry::Action action, const snug_range &segment);
+
+constexpr int kMostPeers = 8;
 
 struct Checkpoint : AllocatorState {
     MempoolId_t pool;
@@ -30,7 +31,7 @@ class Allocator final : public CUDAAllocator {
     c10::DataPtr allocate(size_t size) override {
         DeviceIndex device = current_device();
         void *ptr = size ? take(size, device, c10::cuda::getCurrentCUDAStream(device)) : nullptr;
-        return wrap(ptr, device);
+        return wrap(ptr, device, Allocator::raw_deleter());
     }
 
     void *raw_alloc(size_t size) override { return allocate(size).release_context(); }
@@ -44,22 +45,22 @@ class Allocator final : public CUDAAllocator {
                                                : c10::cuda::getStreamFromExternal(stream, device));
     }
 
-    void raw_delete(void *ptr) override { check(give_back(ptr)); }
-    c10::DeleterFnPtr raw_deleter() const override { return delete_block; }
+    void raw_delete(void *ptr) override { check(give_back(ptr, caches())); }
+    c10::DeleterFnPtr raw_deleter() const override {
+        return caches() ? delete_block : delete_uncached;
+    }
 
-    snug_status give_back(void *ptr) {
+    snug_status give_back(void *ptr, bool cache) {
         if (C10_UNLIKELY(observers_.is_watched())) observers_.report_free(ptr);
-        snug_status status = snug_free(ptr);
-        if (C10_LIKELY(status != SNUG_ERROR_CAPTURE)) return status;
-        std::lock_guard lock(mutex_); // an external stream is being captured
-        deferred_.push_back(ptr);
-        return SNUG_OK;
+        if (C10_LIKELY(cache)) return snug_free_eventually(ptr);
+        snug_status status = snug_free_uncached(ptr);
+        return status == SNUG_ERROR_CAPTURE ? snug_free_eventually(ptr) : status;
     }
 
     void recordStream(const c10::DataPtr &ptr, c10::cuda::CUDAStream stream) override {
         snug_range block;
-        if (ptr.get_deleter() != delete_block || snug_describe(ptr.get(), &block) != SNUG_OK)
-            return;
+        bool is_ours = ptr.get_deleter() == delete_block || ptr.get_deleter() == delete_uncached;
+        if (!is_ours || snug_describe(ptr.get(), &block) != SNUG_OK) return;
         vouch(static_cast<DeviceIndex>(block.device), stream);
         check(snug_record_stream(ptr.get(), stream.stream()));
     }
@@ -84,6 +85,7 @@ class Allocator final : public CUDAAllocator {
         auto restore = c10::make_scope_exit([this] { allocator.store(this); });
         read_settings();
         default_fraction_ = settings_fraction();
+        never_caches_ = settings_forbid_caching();
         device_count_ = device_count;
     }
 
@@ -101,8 +103,11 @@ class Allocator final : public CUDAAllocator {
         fractions_.at(device) = fraction;
     }
 
-    void emptyCache(MempoolId_t) override {
-        for_devices_in_use([&](DeviceIndex device) { empty(device); });
+    // A MemPool that is dropped names itself.
+    void emptyCache(MempoolId_t pool) override {
+        for_devices_in_use([&](DeviceIndex device) {
+            pool == kNoPool ? empty(device) : check_trimmed(snug_pool_empty(device, pool_id(pool)));
+        });
         observers_.history.note_segments();
     }
 
@@ -119,11 +124,13 @@ class Allocator final : public CUDAAllocator {
             (void)cudaGetLastError();
         else
             C10_CUDA_CHECK(error);
+        check(snug_connect_peers(device, accessed));
     }
 
     cudaError_t memcpyAsync(void *target, int target_device, const void *source, int source_device,
                             size_t size, cudaStream_t stream, bool peer_access) override {
-        if (peer_access || target_device == source_device)
+        if (target_device == source_device ||
+            (peer_access && snug_has_peer_access(target_device, source_device)))
             return cudaMemcpyAsync(target, source, size, cudaMemcpyDeviceToDevice, stream);
         return cudaMemcpyPeerAsync(target, target_device, source, source_device, size, stream);
     }
@@ -153,10 +160,6 @@ class Allocator final : public CUDAAllocator {
         if (snug_is_forked()) return;
         routes_.end({device, pool});
         check(snug_pool_end(device));
-        std::lock_guard lock(mutex_);
-        auto is_freed = [](void *ptr) { return snug_free(ptr) != SNUG_ERROR_CAPTURE; };
-        deferred_.erase(std::remove_if(deferred_.begin(), deferred_.end(), is_freed),
-                        deferred_.end());
     }
 
     void releasePool(DeviceIndex device, MempoolId_t pool) override {
@@ -211,7 +214,7 @@ class Allocator final : public CUDAAllocator {
         auto &checkpoint = dynamic_cast<Checkpoint &>(*state);
         CheckpointDelta delta;
         for (const auto &block : blocks_of(device, checkpoint.pool)) {
-            raw_delete(block.ptr);
+            check(give_back(block.ptr, true));
             delta.ptrs_freed.push_back(block.ptr);
         }
         for (auto block : checkpoint.blocks) {
@@ -225,12 +228,22 @@ class Allocator final : public CUDAAllocator {
 
     // ---- Other processes
 
-    ShareableHandle shareIpcHandle(void *ptr) override { return Sharing::share(ptr); }
+    ShareableHandle shareIpcHandle(void *ptr) override {
+        snug_ticket ticket;
+        check(snug_share(ptr, &ticket));
+        return {0, std::string(reinterpret_cast<const char *>(&ticket), sizeof ticket)};
+    }
 
     std::shared_ptr<void> getIpcDevPtr(std::string handle) override {
+        snug_ticket ticket;
+        TORCH_CHECK(handle.size() == sizeof ticket,
+                    "snug: this tensor was shared by a process that does not run on snug");
+        std::memcpy(&ticket, handle.data(), sizeof ticket);
+        void *ptr;
         DeviceIndex device = current_device();
         prepare(device);
-        return sharing_.open(handle, device);
+        check(snug_open_shared(&ticket, device, &ptr));
+        return {ptr, [device](void *opened) { (void)snug_close_shared(device, opened); }};
     }
 
     // ---- Observers
@@ -340,8 +353,15 @@ class Allocator final : public CUDAAllocator {
         return device;
     }
 
-    static c10::DataPtr wrap(void *ptr, DeviceIndex device) {
-        return {ptr, ptr, delete_block, c10::Device(c10::kCUDA, device)};
+    // A pool keeps its memory in any case.
+    bool caches() const {
+        return C10_LIKELY(enabled_.load(std::memory_order_relaxed) && !never_caches_) ||
+               routes_.any();
+    }
+
+    static c10::DataPtr wrap(void *ptr, DeviceIndex device,
+                             c10::DeleterFnPtr deleter = delete_block) {
+        return {ptr, ptr, deleter, c10::Device(c10::kCUDA, device)};
     }
 
     static void check_trimmed(snug_status status) {
@@ -393,7 +413,8 @@ class Allocator final : public CUDAAllocator {
     }
 
     void prepare(DeviceIndex device) {
-        check(snug_torch_prepare(device, nullptr));
+        // A device has room for eight peers. With more, only those that PyTorch asks for get it.
+        check(snug_torch_prepare(device, device_count_ <= 1 + kMostPeers));
         if (default_fraction_ < 1 && !fractions_.at(device))
             setMemoryFraction(default_fraction_, device);
         if (!saver_.takes_all()) prepared_ |= 1ULL << device; // this opens the warm path
@@ -417,12 +438,14 @@ class Allocator final : public CUDAAllocator {
             c10::FreeCudaMemoryCallbacksRegistry()->Create(name)->Execute();
         void *ptr = nullptr;
         auto route = routes_.find(device, stream.stream());
-        snug_status status =
-            route ? snug_pool_alloc(kAccount, &ptr, size, device, stream.stream(),
-                                    pool_id(route->first), route->second)
-            : saver_.takes_all()
-                ? take_for_memory_saver(&ptr, size, device, stream.stream())
-                : snug_account_alloc(kAccount, &ptr, size, device, stream.stream());
+        snug_status status = interruptibly([&] {
+            if (route)
+                return snug_pool_alloc(kAccount, &ptr, size, device, stream.stream(),
+                                       pool_id(route->first), route->second);
+            if (saver_.takes_all())
+                return take_for_memory_saver(&ptr, size, device, stream.stream());
+            return snug_account_alloc(kAccount, &ptr, size, device, stream.stream());
+        });
         if (status != SNUG_ERROR_OUT_OF_MEMORY) return check(status), ptr;
 
         std::string explanation = snug_last_error();
@@ -437,7 +460,6 @@ class Allocator final : public CUDAAllocator {
 
     CUDAAllocator *replaced_ = get();
     Routes routes_;
-    Sharing sharing_;
     MemorySaver saver_;
     std::recursive_mutex whole_program_; // keeps the pool of that name from being released in use
     Observers observers_;
@@ -445,19 +467,21 @@ class Allocator final : public CUDAAllocator {
     std::atomic<uint64_t> prepared_{0};
     std::atomic<int> device_count_{0};
     std::atomic<bool> enabled_{true};
+    bool never_caches_ = false;
     double default_fraction_ = 1;
     std::array<std::optional<double>, 64> fractions_;
-    std::mutex mutex_; // guards deferred_
-    std::vector<void *> deferred_;
 };
 
 static Allocator *instance; // never destroyed, since tensors may be freed at any point of exit
 
-static void delete_block(void *ptr) {
-    snug_status status = instance->give_back(ptr);
+// A deleter cannot throw. The driver may be gone at exit.
+static void mention_failure(snug_status status) {
     if (C10_UNLIKELY(status != SNUG_OK && status != SNUG_ERROR_NO_DRIVER))
         std::fprintf(stderr, "snug: a tensor was not freed: %s\n", snug_last_error());
 }
+
+static void delete_block(void *ptr) { mention_failure(instance->give_back(ptr, true)); }
+static void delete_uncached(void *ptr) { mention_failure(instance->give_back(ptr, false)); }
 
 static void observe_segment(TraceEntry::Action action, const snug_range &segment) {
     instance->observers().tell_trackers(action, segment);

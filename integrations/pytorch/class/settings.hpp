@@ -45,10 +45,10 @@ inline AllocatorConfigInfo settings_for_snapshot() {
     info.last_allocator_settings = Common::last_allocator_settings();
     info.roundup_power2_divisions = Common::roundup_power2_divisions();
     info.pinned_num_register_threads = CUDAAllocatorConfig::pinned_num_register_threads();
-    info.expandable_segments = CUDAAllocatorConfig::expandable_segments();
     info.release_lock_on_malloc = CUDAAllocatorConfig::release_lock_on_cudamalloc();
     info.pinned_use_host_register = CUDAAllocatorConfig::pinned_use_cuda_host_register();
-#if TORCH_SINCE(10)
+#if TORCH_SINCE(10) // CUDA's own getter is always false outside PyTorch's build
+    info.expandable_segments = Common::use_expandable_segments();
     info.graph_capture_record_stream_reuse =
         CUDAAllocatorConfig::graph_capture_record_stream_reuse();
 #endif

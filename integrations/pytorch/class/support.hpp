@@ -2,8 +2,10 @@
 #pragma once
 
 #include "common.h"
+#include "prepare.h"
 
 #include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/api/include/torch/version.h>
 
 #define TORCH_SINCE(minor) (TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= 200 + (minor))
@@ -19,7 +21,15 @@ constexpr snug_account kAccount = SNUG_ACCOUNT_PYTORCH;
 constexpr MempoolId_t kNoPool{0, 0};
 
 inline void check(snug_status status) {
+    if (status == SNUG_ERROR_INTERRUPTED) snug_torch_throw_interrupt();
     TORCH_CHECK(status == SNUG_OK, "snug: ", snug_last_error());
+}
+
+// For a call that may wait for the device without a deadline.
+template <typename Call> snug_status interruptibly(Call call) {
+    snug_allow_interrupts(true);
+    auto end = c10::make_scope_exit([] { snug_allow_interrupts(false); });
+    return call();
 }
 
 inline snug_pool_id pool_id(MempoolId_t id) { return {id.first, id.second}; }

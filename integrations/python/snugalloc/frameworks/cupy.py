@@ -15,11 +15,22 @@ from snugalloc.binding import Account, Status, snug
 class _Block:
     """Keeps its stream alive, since it is freed in that stream's order."""
 
-    def __init__(self, allocator: _Allocator, address: ctypes.c_void_p, stream: Any) -> None:
-        self.allocator, self.address, self.stream = allocator, address, stream
+    def __init__(self, address: ctypes.c_void_p, stream: Any) -> None:
+        self.address, self.stream = address, stream
 
-    def __del__(self) -> None:
-        self.allocator.free(self.address, self.stream)
+    def __del__(self, free: Any = snug.snug_free_eventually) -> None:  # globals go first at exit
+        free(self.address)
+
+
+def _allocate(*request: Any) -> int:
+    snug.snug_allow_interrupts(True)
+    try:
+        status: int = snug.snug_account_alloc(Account.CUPY, *request)
+    finally:
+        snug.snug_allow_interrupts(False)
+    if status == Status.INTERRUPTED:
+        binding.raise_interrupt()
+    return status
 
 
 class _Allocator:
@@ -27,7 +38,6 @@ class _Allocator:
         self.cuda = cupy.cuda
         self.own_pool = cupy.get_default_memory_pool()
         self.limits: dict[int, int] = {}
-        self.freed_in_capture: list[tuple[ctypes.c_void_p, Any]] = []
 
     def follow_limit(self, device: int) -> int:
         """CUPY_GPU_MEMORY_LIMIT and set_limit() reach CuPy's own pool, where 0 is no limit."""
@@ -35,8 +45,7 @@ class _Allocator:
         if device not in self.limits:
             # CuPy runs kernels on other devices' arrays, and reports itself where it cannot.
             for other in list(self.limits):
-                snug.snug_enable_peer_access(device, other)
-                snug.snug_enable_peer_access(other, device)
+                binding.check(snug.snug_connect_peers(device, other))
         if self.limits.setdefault(device, 0) != limit:
             binding.check(
                 snug.snug_account_set_limit(Account.CUPY, device, limit or binding.NO_LIMIT)
@@ -44,23 +53,16 @@ class _Allocator:
             self.limits[device] = limit
         return limit
 
-    def free(self, address: ctypes.c_void_p, stream: Any, call: Any = snug.snug_free) -> None:
-        if call(address) == Status.CAPTURE:
-            self.freed_in_capture.append((address, stream))
-
     def malloc(self, size: int) -> Any:
         if not size:
             return self.own_pool.malloc(0)
         device, stream = self.cuda.runtime.getDevice(), self.cuda.get_current_stream()
         limit, address = self.follow_limit(device), ctypes.c_void_p()
-        waiting, self.freed_in_capture = self.freed_in_capture, []
-        for block in waiting:
-            self.free(*block)
         request = ctypes.byref(address), size, device, stream.ptr
-        status = snug.snug_account_alloc(Account.CUPY, *request)
+        status = _allocate(*request)
         if status == Status.OUT_OF_MEMORY:
             gc.collect()
-            status = snug.snug_account_alloc(Account.CUPY, *request)
+            status = _allocate(*request)
         if status == Status.CAPTURE:
             return self.own_pool.malloc(size)
         if status == Status.OUT_OF_MEMORY:
@@ -68,7 +70,7 @@ class _Allocator:
             raise self.cuda.memory.OutOfMemoryError(size, held, limit)
         binding.check(status)
         snug.snug_ensure_context(device)
-        owner = _Block(self, address, stream)
+        owner = _Block(address, stream)
         return self.cuda.MemoryPointer(
             self.cuda.UnownedMemory(address.value, size, owner, device), 0
         )

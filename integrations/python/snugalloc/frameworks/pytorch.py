@@ -9,7 +9,7 @@ from typing import Any
 
 from snugalloc import binding
 from snugalloc.errors import UserError
-from snugalloc.frameworks import pytorch_build, shim
+from snugalloc.frameworks import pytorch_build, pytorch_settings, shim
 
 _REGISTER_EVERYTHING = (
     "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK",
@@ -33,6 +33,7 @@ def take_over(extension: Any) -> None:
             print(f"snug: {variable} is ignored, since snug may remap memory", file=sys.stderr)
     if reason := pytorch_build.loaded_class(_folder(extension)).snug_torch_install():
         raise UserError(f"cannot take over: {reason.decode(errors='replace')}")
+    pytorch_settings.watch(extension)
 
 
 def _check_in_charge(cuda: Any) -> None:
@@ -52,3 +53,4 @@ def watch_start(cuda: Any) -> None:
     """`cuda` is torch.cuda. Until it starts, Python or C++ may change its allocator."""
     if pytorch_build.has_cuda(_folder(cuda).parent):
         cuda._lazy_call(lambda: _check_in_charge(cuda))
+        cuda._lazy_call(pytorch_settings.start)

@@ -25,6 +25,13 @@ HOOKS = [
     ("tensorflow", AFTER, "frameworks.expectations.check_private_modules"),
     ("jax", AFTER, "frameworks.expectations.check_private_modules"),
     ("cupy", AFTER, "frameworks.cupy.take_over"),
+    ("vllm", BEFORE, "frameworks.libraries.vllm"),
+    ("sglang", BEFORE, "frameworks.libraries.sglang"),
+    ("mooncake", BEFORE, "frameworks.libraries.mooncake"),
+    *((name, BEFORE, "frameworks.libraries.nixl") for name in ("nixl", "nixl_cu12", "nixl_cu13")),
+    *((name, BEFORE, "frameworks.libraries.ucx") for name in ("ucxx", "ucp")),
+    ("mpi4py.MPI", BEFORE, "frameworks.libraries.before_ucx"),
+    ("mpi4py.MPI", AFTER, "frameworks.libraries.after_mpi"),
     # Should this one vanish, the guard stops any worker that then starts without the hooks.
     ("torch._inductor.utils", AFTER, "launch.environment.reach_compile_workers"),
 ]

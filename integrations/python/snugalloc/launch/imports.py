@@ -9,56 +9,53 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
+# The actions that wait for a module's name, and whether they come before it. Each stays until it
+# has worked: programs also look for modules without importing them, and try again after a failure.
+_waiting: "dict[tuple[str, bool], list[Callable[[Any], object]]]" = {}
+
+
+def _act(name: str, before: bool, module: "Any") -> None:
+    actions = _waiting.get((name, before))
+    while actions:
+        action = actions.pop(0)
+        try:
+            action(module)
+        except BaseException:
+            actions.insert(0, action)
+            raise
+
 
 class _Loader:
-    def __init__(self, watcher: "_Watcher", loader: "Any") -> None:
-        self._watcher = watcher
+    def __init__(self, name: str, loader: "Any") -> None:
+        self._name = name
         self._loader = loader
 
     def __getattr__(self, name: str) -> "Any":
         return getattr(self._loader, name)
 
     def create_module(self, spec: "ModuleSpec") -> "Any":
-        if self._watcher.before:
-            self._watcher.fire(None)
+        _act(self._name, True, None)
         return self._loader.create_module(spec)
 
     def exec_module(self, module: "Any") -> None:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        if not self._watcher.before:
-            self._watcher.fire(module)
+        _act(self._name, False, module)
 
 
-class _Watcher:
-    """Stays until its action has worked: programs also look for modules without importing them."""
-
-    def __init__(self, name: str, action: "Callable[[Any], object]", before: bool) -> None:
-        self.name = name
-        self.action = action
-        self.before = before
-        self.done = False
-
-    def fire(self, module: "Any") -> None:
-        # It is not taken off sys.meta_path, which another import may be walking.
-        was_done, self.done = self.done, True
-        try:
-            if not was_done:
-                self.action(module)
-        except BaseException:
-            self.done = False
-            raise
+class _Finder:
+    """It is never taken off sys.meta_path, which another import may be walking."""
 
     def find_spec(
         self, name: str, path: "Sequence[str] | None", target: "ModuleType | None" = None
     ) -> "ModuleSpec | None":
-        if name != self.name or self.done:
+        if not (_waiting.get((name, True)) or _waiting.get((name, False))):
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec is not None:
                 if spec.loader is not None:
-                    spec.loader = _Loader(self, spec.loader)  # type: ignore[assignment]
+                    spec.loader = _Loader(name, spec.loader)  # type: ignore[assignment]
                 return spec
         return None
 
@@ -70,5 +67,7 @@ def when_imported(name: str, action: "Callable[[Any], object]", before: bool = F
     """
     if name in sys.modules:
         action(sys.modules[name])
-    else:
-        sys.meta_path.insert(0, _Watcher(name, action, before))
+        return
+    if not _waiting:
+        sys.meta_path.insert(0, _Finder())
+    _waiting.setdefault((name, before), []).append(action)
