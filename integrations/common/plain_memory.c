@@ -36,8 +36,10 @@ static void need(const char *name) {
 }
 
 static void find_mpi(void) {
-    if (!mpi && (mpi = loaded_with_symbol("*/libmpi*.so*", "MPI_Initialized")))
-        mpi_has_started = (mpi_question)dlsym(mpi, "MPI_Initialized");
+    void *found = mpi ? NULL : loaded_with_symbol("*/libmpi*.so*", "MPI_Initialized");
+    if (!found) return;
+    mpi = found;
+    mpi_has_started = (mpi_question)dlsym(found, "MPI_Initialized");
 }
 
 /* MPI can say whether it handles device memory only while it runs. One that cannot be asked is

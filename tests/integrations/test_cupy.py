@@ -25,3 +25,8 @@ def test_a_capture_allocates_from_cupys_pool_and_frees_later(under_snug):
 @pytest.mark.simulated
 def test_devices_in_use_reach_each_others_arrays(under_snug):
     under_snug("on_cupy.two_devices", SIMGPU_DEVICES="3")
+
+
+@pytest.mark.simulated
+def test_ctrl_c_ends_a_long_wait(under_snug):
+    under_snug("on_cupy.ctrl_c", SNUG_LIMIT="1GiB", SIMGPU_BYTES="0")

@@ -9,7 +9,7 @@ AS_ON_PYTORCHS_OWN = [
     "figures.observers",
     "figures.profiler",
     "figures.history",
-    "manners.all_of_them",
+    pytest.param("manners.all_of_them", marks=pytest.mark.alone),
     "graphs.replay",
     "graphs.freed_workspace",
     "graphs.shared_pool",

@@ -2,7 +2,7 @@
 
 import numpy as np
 import simulated_runtime
-from gauges import GIB, MIB, SIMULATED, check_settings, held, raises, stats
+from gauges import GIB, MIB, SIMULATED, check_ctrl_c, check_settings, held, raises, stats
 
 if SIMULATED:
     simulated_runtime.connect()
@@ -61,6 +61,13 @@ def capture():
         assert (inside.get() == 7).all()
         after = block(MIB)
     assert stats().requested == after.nbytes
+
+
+def ctrl_c():
+    """Under a limit of 1 GiB."""
+    with cupy.cuda.Stream(non_blocking=True) as stalled:
+        arrays = [block(600 * MIB)]
+    check_ctrl_c(stalled.ptr, lambda: (arrays.clear(), block(600 * MIB)))
 
 
 def two_devices():

@@ -67,6 +67,7 @@ CALLS: Signatures = {
     "snug_alloc": (c_int, POINTER(c_void_p), c_size_t, c_int, c_void_p),
     "snug_free": (c_int, c_void_p),
     "snug_free_eventually": (c_int, c_void_p),
+    "snug_mapped_bytes_live": (c_uint64,),
     "snug_connect_peers": (c_int, c_int, c_int),
     "snug_trim": (c_int, c_int, c_size_t),
     "snug_set_limit": (c_int, c_int, c_size_t),

@@ -16,10 +16,10 @@ from pathlib import Path
 
 from snugalloc import binding
 from snugalloc.cli import run
-from snugalloc.cli.self_test import VIRTUAL_MEMORY_SUPPORTED
 from snugalloc.errors import UserError
 from snugalloc.frameworks import pytorch_build
 
+VIRTUAL_MEMORY_SUPPORTED = 102
 Finding = tuple[bool, str, str]
 
 add_arguments = run.add_flags

@@ -15,7 +15,6 @@ from snugalloc.errors import UserError
 from snugalloc.frameworks import pytorch_build
 
 BLOCK = 8 << 20
-VIRTUAL_MEMORY_SUPPORTED = 102
 Block = tuple[c_void_p, bytes]
 
 
@@ -55,12 +54,11 @@ def remapping(device: int) -> str:
         _verify_and_free(*blocks[2])
         _verify_and_free(*_filled(device, 2 * BLOCK))
         blocks[0], blocks[2] = _filled(device, BLOCK), _filled(device, BLOCK)
-    remaps = ctypes.c_int()
-    _call("cuDeviceGetAttribute", byref(remaps), VIRTUAL_MEMORY_SUPPORTED, device)
+    remaps = snug.snug_mapped_bytes_live()
     for block in blocks:
         _verify_and_free(*block)
     check(snug.snug_check(device))
-    return "bytes survive " + ("remapped and aliased memory" if remaps.value else "reuse")
+    return "bytes survive " + ("remapped and aliased memory" if remaps else "reuse")
 
 
 def overflow(device: int) -> str:
