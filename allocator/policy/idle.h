@@ -16,7 +16,7 @@ typedef struct idle_search {
     uint64_t most; /* if not 0, it passes over handles that would take it beyond this */
     uint64_t
         unused_since; /* if not 0, it takes only handles that were last freed before this stamp */
-    bool thorough;    /* it misses nothing, however long that takes */
+    bool thorough;    /* it misses none of those, however long that takes */
 
     uint64_t found;
     bool saw_unsettled; /* waiting for the device would find more */

@@ -149,7 +149,7 @@ static snug_status wait_briefly(request *request) {
                                            libc.now_ns() + BRIEF_WAIT_NS);
 }
 
-static const effort ALL_OUT = {.thorough = true, .into_headroom = true};
+static const effort ALL_OUT = {.thorough = true, .exhaustive = true, .into_headroom = true};
 
 static snug_status try_headroom(request *request) {
     return request->spares_headroom ? SNUG_OK : attempt_unlocking(request, ALL_OUT);

@@ -24,7 +24,8 @@ typedef struct {
 
 /* How far one attempt goes. */
 typedef struct {
-    bool thorough; /* looks at all free memory, and not only at the likeliest */
+    bool thorough; /* looks at all free spans of a granule or more, and not only at the likeliest */
+    bool exhaustive; /* and at the smaller ones, of which there may be very many */
     bool into_headroom;
 } effort;
 

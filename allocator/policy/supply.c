@@ -36,7 +36,7 @@ snug_status supply_gather(supply *supply, uint64_t missing, bool *is_enough) {
     /* A roomy span shows that its lane or zone has more than it needs. A narrow one will be missed.
      */
     TRY(gather_from(supply, missing, max_of(missing, ROOMY_SPAN_PAGES * LARGEST_PAGE_BYTES)));
-    TRY(gather_from(supply, missing, search->thorough ? 0 : heap_granule(supply->heap)));
+    TRY(gather_from(supply, missing, supply->exhaustive ? 0 : heap_granule(supply->heap)));
     *is_enough = search->found + supply->allowance >= missing;
     return SNUG_OK;
 }

@@ -11,6 +11,7 @@ typedef struct {
     budget *budget;
     layout layout;      /* its slack shrinks with each new handle */
     uint64_t allowance; /* the bytes that may still be created */
+    bool exhaustive;
     idle_search search;
 } supply;
 
