@@ -8,8 +8,12 @@ import memory_use
 from matplotlib.figure import Figure
 from subjects import SNUG, Figures
 
-MEASURES = ("Fit waste, %", "Footprint waste, %", "Driver ms, roomy", "Driver ms, tight")
+MEASURES = ("Fit waste, %", "Driver ms, 1.5x", "Footprint waste, %")
 OURS, THEIRS = "#1a7f64", "#a8b0b8"
+
+
+def _label(title: str, value: float) -> str:
+    return f"{value:,.{1 if '%' in title else 0}f}" if value else "runs out"
 
 
 def draw(by_trace: Figures, host_ns: Figures | None, path: Path) -> None:
@@ -25,7 +29,7 @@ def draw(by_trace: Figures, host_ns: Figures | None, path: Path) -> None:
     all_axes = figure.subplots(1, len(panels), sharey=True)
     for axes, (title, values) in zip(all_axes, panels.items(), strict=True):
         bars = axes.barh(names, values, color=[OURS, *[THEIRS] * len(memory_use.PEERS)])
-        axes.bar_label(bars, fmt="{:.2f}" if "%" in title else "{:,.0f}", padding=3)
+        axes.bar_label(bars, [_label(title, value) for value in values], padding=3)
         axes.set(title=title, xticks=[], xlim=(0, 1.45 * max(values)))
         axes.spines[["top", "right", "bottom"]].set_visible(False)
     all_axes[0].invert_yaxis()

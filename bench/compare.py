@@ -10,8 +10,11 @@ from pathlib import Path
 import host_time
 import long_run
 import memory_use
+import miss_cost
+from programs import patterns
 from subjects import ROOT, Figures
 
+PATTERN_SEEDS = range(101, 105)  # the policy was not tuned on these
 RESULTS = ROOT / "build" / "bench"
 
 
@@ -20,12 +23,20 @@ def traces_in(*places: Path) -> dict[str, Path]:
     return dict(sorted((path.name.split(".trace")[0], path) for path in paths))
 
 
+def write_patterns(folder: Path) -> dict[str, Path]:
+    folder.mkdir(parents=True, exist_ok=True)
+    for family in patterns.FAMILIES:
+        for seed in PATTERN_SEEDS:
+            (folder / f"{family}_{seed}.trace").write_text(patterns.trace(family, seed))
+    return traces_in(folder)
+
+
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("traces", nargs="*", type=Path, help="traces or folders of them, in place of bench/traces")
     add("--host-time", action="store_true", help="only host time; all that a real GPU is asked")
-    add("--memory", action="store_true", help="only waste, driver time and stalls")
+    add("--memory", action="store_true", help="only waste and driver time")
     add("--peers-from", type=Path, metavar="JSON", help="reuse the peers' figures for memory")
     add("--jobs", type=int, default=os.cpu_count(), help="untimed replays to run at once")
     add("--output", type=Path, default=RESULTS, help="the folder for results.json and chart.svg")
@@ -35,13 +46,14 @@ def parse() -> argparse.Namespace:
 def measure_memory(traces: dict[str, Path], arguments: argparse.Namespace) -> Figures:
     earlier = json.loads(arguments.peers_from.read_text())["memory"] if arguments.peers_from else {}
     groups = {
-        "Traces": traces,
-        "Workloads tuned on": traces_in(ROOT / "bench/workloads/tuning"),
+        "Traces": traces | traces_in(ROOT / "bench/workloads/tuning"),
         "Workloads kept aside": traces_in(ROOT / "bench/workloads/aside"),
+        "Patterns": write_patterns(arguments.output / "patterns"),
     }
     figures = {}
     for title, group in groups.items():
-        figures[title] = memory_use.measure(group, arguments.jobs, earlier.get(title, {}))
+        peers = memory_use.PEERS if title == "Traces" else memory_use.PYTORCHS
+        figures[title] = memory_use.measure(group, arguments.jobs, earlier.get(title, {}), peers)
         memory_use.show(title, figures[title])
     return figures
 
@@ -58,6 +70,8 @@ def main() -> None:
         results["memory"] = measure_memory(traces, arguments)
         results["long_run"] = [long_run.measure(events) for events in long_run.LENGTHS]
         long_run.show(results["long_run"])
+    if not arguments.memory and not arguments.host_time:
+        results["misses"] = miss_cost.measure_and_show()
     if not arguments.memory:
         results["host_time"] = host_time.measure_and_show(traces, simulated, arguments.jobs)
     arguments.output.mkdir(parents=True, exist_ok=True)

@@ -73,7 +73,7 @@ class Subject:
 
 
 SNUG = Subject("snug", snugalloc.library_path)
-UNALIASED = Subject("snug, aliasing off", snugalloc.library_path, {"SNUG_ALIASING": "off"})
+PLAIN = Subject("snug, plain segments", snugalloc.library_path, {"SNUG_VIRTUAL_MEMORY": "off"})
 NATIVE = Subject("PyTorch native", pytorch, {"TORCH_CPP_LOG_LEVEL": "ERROR"})
 EXPANDABLE = Subject(
     "expandable_segments",

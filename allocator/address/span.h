@@ -35,6 +35,10 @@ enum { SIZE_BANDS = ZONE_LARGE + 1 };
 #define LARGE_BLOCK_BYTES (10 * MIB)
 #define LEAST_WHOLE_BYTES (32 * MIB)
 
+/* A page is a handle that blocks may share. A block keeps less than one page at each of its ends
+ * from being reused, and no page is larger than those of PyTorch's expandable segments. */
+#define LARGEST_PAGE_BYTES (20 * MIB)
+
 /* address + size == after->address, unless either is the edge. */
 typedef struct span {
     uint64_t address, size;

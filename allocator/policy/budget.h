@@ -4,10 +4,6 @@
 
 #include "heap/heap.h"
 
-/* A page is a handle that blocks may share. A block keeps less than one page at each of its ends
- * from being reused, and no page is larger than those of PyTorch's expandable segments. */
-#define LARGEST_PAGE_BYTES (20 * MIB)
-
 /* A handle that lies wholly within one block wastes nothing. This only keeps trimming precise. */
 #define LARGEST_HANDLE_BYTES (256 * MIB)
 

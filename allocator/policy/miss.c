@@ -59,10 +59,10 @@ static snug_status borrow_from(request *request, zone zone) {
                : fill_borrow(request, zone);
 }
 
-/* Blocks from before the device was nearly full have left parts of pages between them. Spans that
+/* Medium blocks from before the device was nearly full have left parts of pages between them. Spans that
  * are larger are left to drain, so that their pages can be traded for fine ones. */
 static snug_status take_scrap(request *request) {
-    for (zone zone = ZONE_LOWER_MEDIUM; zone <= ZONE_LARGE && !request->block; zone++) {
+    for (zone zone = ZONE_LOWER_MEDIUM; zone < ZONE_LARGE && !request->block; zone++) {
         span *scrap = index_find(&request->lane->free[zone], request->size);
         if (scrap && scrap->size < LARGEST_PAGE_BYTES) TRY(take(request, scrap));
     }

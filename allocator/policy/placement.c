@@ -29,6 +29,8 @@ place placement_borrow(const request *request, zone zone) {
     if (!found) found = settled_span_in(request, &lanes->common, zone);
     for (const lane *lane = lanes->all; lane && !found; lane = lane->next)
         found = settled_span_in(request, lane, zone);
+    /* What the lane has left of the handle that it borrowed last would otherwise be stranded. */
+    if (found && zone != ZONE_WHOLE && found->before->state == SPAN_FREE && found->before->lane == request->lane) found = found->before;
     return (place){found, found ? found->address : 0};
 }
 

@@ -1,6 +1,6 @@
 // PyTorch's current allocator, from the installed package, behind snug's C calls. That is its own,
 // unless the process has put snug in charge.
-#include "snug.h"
+#include "snug_framework.h"
 
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAFunctions.h>
@@ -32,6 +32,16 @@ snug_status snug_alloc(void **ptr, size_t size, int, void *stream) {
         last_error = error.what_without_backtrace();
         return SNUG_ERROR_OUT_OF_MEMORY;
     }
+}
+
+// From here on all blocks come from the pool.
+snug_status snug_pool_retain(int, snug_pool_id id, const snug_pool_source *) {
+    allocator::beginAllocateToPool(0, {id.first, id.second}, [](cudaStream_t) { return true; });
+    return SNUG_OK;
+}
+
+snug_status snug_pool_alloc(snug_account, void **ptr, size_t size, int device, void *stream, snug_pool_id, snug_pool_mode) {
+    return snug_alloc(ptr, size, device, stream);
 }
 
 snug_status snug_free(void *ptr) {

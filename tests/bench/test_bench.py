@@ -30,17 +30,38 @@ def evaluate(on_gpu, root):
 def test_every_peer_is_measured(evaluate, tmp_path):
     trace = tmp_path / "fragmenting.trace"
     trace.write_text(FRAGMENTING)
-    row = evaluate("memory_use", f"measure({{'it': Path({str(trace)!r})}}, 1, {{}})")["it"]
-    assert all(play["completed"] for plays in row.values() for play in plays.values())
-    held = {name: plays["roomy"]["peak_held"] / MIB for name, plays in row.items()}
+    traces = f"{{'it': Path({str(trace)!r})}}"
+    row = evaluate("memory_use", f"measure({traces}, 1, {{}}, memory_use.PEERS)")["it"]
+    assert all(plays["fit"]["completed"] for plays in row.values())
+    held = {name: plays["fit"]["peak_held"] / MIB for name, plays in row.items()}
     assert held["snug"] < 1700 and held["PyTorch native"] == held["expandable_segments"] == 2400
     assert held["TensorFlow BFC"] >= 2400 and held["jemalloc"] >= 2400
     for name in ("PyTorch native", "expandable_segments", "jemalloc"):
-        assert row[name]["tight"]["stalls"] > 0 and row[name]["tight"]["capacity"] < 2400 * MIB
-    snug = row["snug"]["roomy"]
+        assert row[name]["1.15x"]["completed"] and row[name]["1.15x"]["stalls"] > 0
+    for name in ("snug", "PyTorch native", "expandable_segments"):
+        assert row[name]["pool"]["smallest_capacity"] == 2400 * MIB  # nothing moves in a pool
+    assert row["snug, plain segments"]["fit"]["smallest_capacity"] == 1600 * MIB
+    snug = row["snug"]["fit"]
     assert snug["smallest_capacity"] == snug["reliable_capacity"] == 1600 * MIB
     assert snug["scanned"] > 12 and snug["inversions"] == snug["stalls"] == 0
-    assert row["snug, if set-access drained"]["roomy"]["stalls"] > 0
+
+
+def test_the_search_finds_no_loss_at_its_first_seeds(on_gpu, root):
+    done = on_gpu(sys.executable, root / "bench/search.py", "0", "5", size="256GiB", SIMGPU_BYTES="0")
+    assert done.stdout == "snug loses on 0 of 5 programs\n"
+
+
+def test_the_search_sees_a_loss_and_shrinks_it(on_gpu, root):
+    """Plain segments are far behind expandable ones on this seed."""
+    search = [sys.executable, root / "bench/search.py", "0", "1"]
+    done = on_gpu(*search, size="256GiB", status=1, SIMGPU_BYTES="0", SNUG_VIRTUAL_MEMORY="off")
+    assert "seed 0: {'fit': 'needs" in done.stdout and 1 <= done.stdout.count("@") <= 3
+
+
+def test_a_large_heap_keeps_its_mappings_and_addresses_bounded(evaluate):
+    run = evaluate("miss_cost", "measure(32, 100_000, 100_000, 'tight')")
+    assert run["misses"] > 1000 and run["peak_mappings"] < 20_000
+    assert run["address_space"] <= 15 * 80 << 30
 
 
 def test_job_after_job_keeps_mappings_and_addresses_bounded(evaluate):

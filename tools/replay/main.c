@@ -1,6 +1,9 @@
 /* The engine of `snug replay`: a trace on standard input, one JSON object on standard output.
  *
- * snug-replay LIBRARY SIMULATOR auto|simulated play|fit|scan|drain|empty|time [CAPACITY] */
+ * snug-replay LIBRARY SIMULATOR auto|simulated play|fit|scan|pool|empty|time [CAPACITY]
+ *
+ * `scan` and `pool` are `fit`: on many capacities, and in a private pool. `empty` empties the cache
+ * after each step. */
 #include "base/amount.h"
 #include "player.h"
 
@@ -112,10 +115,10 @@ int main(int argc, char **argv) {
     static trace trace;
     if (argc < 5)
         return refuse("usage: snug-replay LIBRARY SIMULATOR auto|simulated "
-                      "play|fit|scan|drain|empty|time [CAPACITY]");
+                      "play|fit|scan|pool|empty|time [CAPACITY]");
     play_settings settings = {.library = argv[1],
                               .timed = !strcmp(argv[4], "time"),
-                              .drains = !strcmp(argv[4], "drain"),
+                              .pooled = !strcmp(argv[4], "pool"),
                               .empties = !strcmp(argv[4], "empty")};
     if (argc > 5 && (!amount_parse_size(argv[5], &settings.capacity) || !settings.capacity))
         return refuse(
@@ -131,7 +134,7 @@ int main(int argc, char **argv) {
     fit fit = {0};
     settings.searching = true;
     bool scans = !strcmp(argv[4], "scan");
-    if ((scans || !strcmp(argv[4], "fit")) && result.status == SNUG_OK)
+    if ((scans || settings.pooled || !strcmp(argv[4], "fit")) && result.status == SNUG_OK)
         fit.smallest = smallest_capacity(&trace, settings, result.peak_held, &result);
     if (scans && fit.smallest) scan(&trace, settings, &fit);
     if (result.status != SNUG_OK && result.status != SNUG_ERROR_OUT_OF_MEMORY)

@@ -1,5 +1,7 @@
 #include "player.h"
 
+#include "snug_framework.h"
+
 #include <dlfcn.h>
 #include <inttypes.h>
 #include <pthread.h>
@@ -17,13 +19,12 @@ enum { WARM_PASSES = 2, TIMED_PASSES = 5 };
     X(cuDeviceTotalMem)                                                                            \
     X(cuDevicePrimaryCtxRetain)                                                                    \
     X(cuCtxSetCurrent)                                                                             \
-    X(cuCtxSynchronize)                                                                            \
     X(cuStreamCreate) X(cuMemsetD8Async) X(simgpu_read_ledger) X(simgpu_claim) X(simgpu_unclaim)
 #define LIBRARY_CALLS(X)                                                                           \
     X(snug_alloc)                                                                                  \
     X(snug_free)                                                                                   \
     X(snug_free_async)                                                                             \
-    X(snug_trim) X(snug_last_error) X(snug_vouch_for_stream) X(snug_set_limit) X(snug_get_stats)
+    X(snug_pool_retain) X(snug_pool_alloc) X(snug_trim) X(snug_last_error) X(snug_vouch_for_stream) X(snug_set_limit) X(snug_get_stats)
 #define MEMBER(name) __typeof__(name) *(name);
 #define QUOTE(name) #name
 #define LOAD(name) call.name = (__typeof__(call.name))dlsym(library, QUOTE(name));
@@ -32,6 +33,7 @@ static struct {
     DRIVER_CALLS(MEMBER)
     LIBRARY_CALLS(MEMBER)
 } call;
+static const snug_pool_id POOL = {0, 1};
 static CUstream streams[TRACE_MAX_STREAMS];
 static play_result *result; /* shared with the parent */
 
@@ -64,6 +66,10 @@ static void open_device(const trace *trace, const play_settings *settings) {
     result->simulated = call.simgpu_read_ledger;
 }
 
+static snug_status alloc_in_pool(void **ptr, size_t size, int device, void *stream) {
+    return call.snug_pool_alloc(SNUG_ACCOUNT_NONE, ptr, size, device, stream, POOL, SNUG_POOL_GROW);
+}
+
 static void open_allocator(const trace *trace, const play_settings *settings) {
     void *library = dlopen(settings->library, RTLD_NOW);
     if (!library) stop(SNUG_ERROR_INVALID_ARGUMENT, dlerror());
@@ -76,6 +82,9 @@ static void open_allocator(const trace *trace, const play_settings *settings) {
         else
             streams[i] = NULL;
     }
+    if (!settings->pooled) return;
+    must(call.snug_pool_retain(0, POOL, NULL));
+    call.snug_alloc = alloc_in_pool;
 }
 
 static uint64_t now_ns(void) {
@@ -113,14 +122,6 @@ static void note_ledger(uint64_t step) {
     result->peak_held = result->ledger.peak_bytes;
 }
 
-static void drain_after_set_access(void) {
-    static uint64_t accesses;
-    simgpu_ledger ledger;
-    call.simgpu_read_ledger(0, &ledger);
-    if (ledger.accesses > accesses) call.cuCtxSynchronize();
-    accesses = ledger.accesses;
-}
-
 static void play_checked(const trace *trace, void **blocks, const play_settings *settings) {
     bool whole = call.snug_get_stats && !settings->searching; /* peers are not checked */
     uint64_t step = 1;
@@ -128,7 +129,6 @@ static void play_checked(const trace *trace, void **blocks, const play_settings 
         result->failed_line = event->line;
         if (event->kind == EVENT_FREE) work_on(event, blocks[event->slot], whole);
         snug_status status = apply(event, blocks);
-        if (settings->drains) drain_after_set_access();
         bool empties = settings->empties && event->kind == EVENT_STEP;
         if (empties) status = call.snug_trim(0, 0);
         if (event->kind == EVENT_STEP || status != SNUG_OK) note_ledger(step++);
