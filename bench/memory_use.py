@@ -42,7 +42,9 @@ def measure_snug(trace: Path, peers: Figures) -> Figures:
     return {SNUG.name: _plays(SNUG, trace, _fit(SNUG, trace, "scan"), least_card)}
 
 
-def measure(traces: dict[str, Path], jobs: int, earlier: Figures, peers: Sequence[Subject]) -> Figures:
+def measure(
+    traces: dict[str, Path], jobs: int, earlier: Figures, peers: Sequence[Subject]
+) -> Figures:
     """By trace, then by subject. The peers' figures are taken from `earlier` where it has them."""
 
     def one(name: str) -> Figures:
@@ -99,7 +101,9 @@ def summary(by_trace: Figures) -> dict[str, dict[str, float | None]]:
     """By subject: the wastes in percent, and the sums of the times where it completes on all."""
 
     def wastes(subject: str, play: str, key: str = "smallest_capacity") -> list[float]:
-        return [_waste(row[subject][play], key) for row in by_trace.values() if play in row[subject]]
+        return [
+            _waste(row[subject][play], key) for row in by_trace.values() if play in row[subject]
+        ]
 
     def total(subject: str, card: str) -> float | None:
         plays = [row[subject].get(card, {}) for row in by_trace.values()]
@@ -135,7 +139,9 @@ COLUMNS: dict[str, Callable[[Figures], str]] = {
     "Fit over better, %": lambda row: f"{_over_better_peer(row, 'fit', 'smallest_capacity'):+.2f}",
     "In a pool": lambda row: f"{_over_better_peer(row, 'pool', 'smallest_capacity'):+.2f}",
     "Kept when emptied": lambda row: f"{_over_better_peer(row, 'emptied', 'kept_bytes'):+.2f}",
-    "Plain over native": lambda row: f"{_waste(row[PLAIN.name]['fit']) - _waste(row[NATIVE.name]['fit']):+.2f}",
+    "Plain over native": lambda row: (
+        f"{_waste(row[PLAIN.name]['fit']) - _waste(row[NATIVE.name]['fit']):+.2f}"
+    ),
 }
 
 

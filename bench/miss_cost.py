@@ -23,14 +23,22 @@ def measure(streams: int, gaps: int, allocations: int, card: str) -> Figures:
 
 def measure_and_show() -> Figures:
     figures = {
-        f"{streams} streams, {gaps:,} gaps, {length:,} allocations, {card}": measure(streams, gaps, length, card)
+        f"{streams} streams, {gaps:,} gaps, {length:,} allocations, {card}": measure(
+            streams, gaps, length, card
+        )
         for streams, gaps in HEAPS
         for length in LENGTHS
         for card in ("roomy", "tight")
     }
     header = ["A miss", "Mean, µs", "Worst, µs", "Most mappings", "Addresses, GiB"]
     rows = [
-        [name, f"{each['mean_ns'] / 1e3:.1f}", f"{each['worst_ns'] / 1e3:,.0f}", f"{each['peak_mappings']:,}", f"{each['address_space'] >> 30:,}"]
+        [
+            name,
+            f"{each['mean_ns'] / 1e3:.1f}",
+            f"{each['worst_ns'] / 1e3:,.0f}",
+            f"{each['peak_mappings']:,}",
+            f"{each['address_space'] >> 30:,}",
+        ]
         for name, each in figures.items()
     ]
     tables.show(header, rows)

@@ -116,6 +116,10 @@ WARM span *index_find_exact(const span_index *index, uint64_t size, size_t probe
     for (span * (each) = index_from(index, class_of(least)); each;                                 \
          (each) = (each)->next ? (each)->next : index_from(index, span_class(each) + 1))
 
+/* The smallest span that holds `size`, and of those the lowest, for memory that cannot move. One
+ * that could grow into a vacancy comes last. It compares no more than a few dozen. */
+span *index_find_best(const span_index *index, uint64_t size);
+
 /* Visits, by falling class, the spans of all classes below `size_class`. */
 #define INDEX_EACH_FALLING(each, index, size_class)                                                \
     for (span * (each) = index_below(index, size_class); each;                                     \

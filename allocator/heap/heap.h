@@ -108,10 +108,14 @@ WARM bool heap_is_stocked(const heap *heap) {
 /* The lane's free span that suits a block of this zone best, or NULL. */
 WARM span *heap_find(const lane *lane, zone zone, uint64_t size) {
     span *found;
-    if (size >= LEAST_WHOLE_BYTES && zone < MAPPED_ZONES && (found = index_find_exact(&lane->free[ZONE_WHOLE], size, PROBES)))
+    if (UNLIKELY(zone == ZONE_LARGE_SEGMENTS)) return index_find_best(&lane->free[zone], size);
+    if (size >= LEAST_WHOLE_BYTES &&
+        (found = index_find_exact(&lane->free[ZONE_WHOLE], size, PROBES)))
         return found;
-    /* What large blocks have left of their pages serves nothing else once the device is nearly full. */
-    if (UNLIKELY(zone == ZONE_FINE) && (found = index_find(&lane->free[ZONE_LARGE], size)) && found->size < LARGEST_PAGE_BYTES)
+    /* What large blocks have left of their pages serves nothing else once the device is nearly
+     * full. */
+    if (UNLIKELY(zone == ZONE_FINE) && (found = index_find(&lane->free[ZONE_LARGE], size)) &&
+        found->size < LARGEST_PAGE_BYTES)
         return found;
     return index_find(&lane->free[zone], size);
 }

@@ -26,7 +26,8 @@ CUresult cuStreamGetGreenCtx(CUstream stream, CUgreenCtx *context);
     X(cuDeviceTotalMem)                                                                            \
     X(cuDevicePrimaryCtxRetain)                                                                    \
     X(cuCtxGetCurrent)                                                                             \
-    X(cuCtxGetDevice) X(cuMemAddressFree) X(cuStreamCreate) X(cuStreamDestroy) X(cuCtxPushCurrent) \
+    X(cuCtxGetDevice)                                                                              \
+    X(cuMemAddressFree) X(cuStreamCreate) X(cuStreamDestroy) X(cuCtxPushCurrent)                   \
         X(cuCtxPopCurrent) X(cuThreadExchangeStreamCaptureMode) X(cuMemGetInfo) X(cuMemAlloc)      \
             X(cuMemFree) X(cuMemGetAllocationGranularity) X(cuMemAddressReserve) X(cuMemCreate)    \
                 X(cuMemRelease) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess) X(cuEventCreate)       \
@@ -40,7 +41,8 @@ CUresult cuStreamGetGreenCtx(CUstream stream, CUgreenCtx *context);
     X(cuStreamQuery)                                                                               \
     X(cuCtxSynchronize)                                                                            \
     X(cuIpcGetMemHandle)                                                                           \
-    X(cuIpcOpenMemHandle) X(cuIpcCloseMemHandle) X(cuCtxEnablePeerAccess) X(cuStreamGetGreenCtx)   \
+    X(cuIpcOpenMemHandle)                                                                          \
+    X(cuIpcCloseMemHandle) X(cuCtxEnablePeerAccess) X(cuStreamGetGreenCtx)                         \
         X(cuMemExportToShareableHandle) X(cuMemImportFromShareableHandle) X(cuStreamGetCtx)        \
             X(cuStreamGetId)
 

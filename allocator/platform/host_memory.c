@@ -8,12 +8,12 @@
 const char *host_memory_root = "";
 
 typedef struct {
-    const char *listed_as, *mount, *limit, *usage, *reclaimable;
+    const char *listed_as, *mount, *limit, *soft_limit, *usage, *reclaimable;
 } hierarchy;
 
 static const hierarchy hierarchies[] = {
-    {"0::", "/sys/fs/cgroup", "memory.max", "memory.current", "inactive_file "},
-    {":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes",
+    {"0::", "/sys/fs/cgroup", "memory.max", "memory.high", "memory.current", "inactive_file "},
+    {":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes", NULL, "memory.usage_in_bytes",
      "total_inactive_file "}};
 
 static FILE *open_file(const char *folder, const char *name) {
@@ -44,6 +44,10 @@ static uint64_t available_in(const hierarchy *hierarchy, const char *group, uint
     snprintf(folder, sizeof folder, "%s%.*s", hierarchy->mount, (int)strcspn(group, "\n"), group);
     for (; strlen(folder) >= strlen(hierarchy->mount); *strrchr(folder, '/') = '\0') {
         uint64_t limit = number_in(folder, hierarchy->limit, "", UINT64_MAX);
+        /* Past this one the kernel throttles the process, and pinned memory can never be reclaimed.
+         */
+        if (hierarchy->soft_limit)
+            limit = min_of(limit, number_in(folder, hierarchy->soft_limit, "", UINT64_MAX));
         if (limit == UINT64_MAX) continue;
         uint64_t used = minus_or_zero(number_in(folder, hierarchy->usage, "", 0),
                                       number_in(folder, "memory.stat", hierarchy->reclaimable, 0));

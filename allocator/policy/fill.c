@@ -206,7 +206,8 @@ static snug_status begin(fill *fill, request *request, effort effort) {
         .request = request,
         .heap = heap,
         .supply = {
-            heap, budget, layout, effort.into_headroom ? room.all : room.outside_headroom, effort.exhaustive,
+            heap, budget, layout, effort.into_headroom ? room.all : room.outside_headroom,
+            effort.exhaustive,
             .search = {.heap = heap,
                        .taker = aliases ? lane : NULL,
                        .largest_unsettled = layout.zone == ZONE_WHOLE ? request->size : layout.page,

@@ -43,14 +43,9 @@ static snug_status take(request *request, span *source) {
 }
 
 snug_status miss_take_cached(request *request) {
-    span *source = heap_find(request->lane, request->zone, request->size);
-    if (!source && request->lane->pool) {
-        /* Nothing moves in a pool, so no span that is large enough may be overlooked. */
-        INDEX_EACH (each, &request->lane->free[request->zone], request->size) {
-            if (each->size >= request->size) return take(request, each);
-        }
-    }
-    return take(request, source);
+    const lane *lane = request->lane;
+    return take(request, lane->pool ? index_find_best(&lane->free[request->zone], request->size)
+                                    : heap_find(lane, request->zone, request->size));
 }
 
 static snug_status borrow_from(request *request, zone zone) {
@@ -59,8 +54,8 @@ static snug_status borrow_from(request *request, zone zone) {
                : fill_borrow(request, zone);
 }
 
-/* Medium blocks from before the device was nearly full have left parts of pages between them. Spans that
- * are larger are left to drain, so that their pages can be traded for fine ones. */
+/* Medium blocks from before the device was nearly full have left parts of pages between them. Spans
+ * that are larger are left to drain, so that their pages can be traded for fine ones. */
 static snug_status take_scrap(request *request) {
     for (zone zone = ZONE_LOWER_MEDIUM; zone < ZONE_LARGE && !request->block; zone++) {
         span *scrap = index_find(&request->lane->free[zone], request->size);

@@ -13,6 +13,16 @@ enum { LARGE_REGION_DEVICES = 4 };
 
 static span *settled_span_in(const request *request, const lane *lane, zone zone) {
     const span_index *index = &lane->free[zone];
+    /* A segment that two streams had split between them could hardly ever be released. */
+    if (zone == ZONE_LARGE_SEGMENTS && lane != request->lane &&
+        lane != &request->heap->lanes.common) {
+        span *same = index_find_exact(
+            index, budget_segment_bytes(&request->heap->backing.plain, request->size),
+            SAME_SIZE_PROBES);
+        return same && same->size == same->region->size && idle_span_is_open(request->heap, same)
+                   ? same
+                   : NULL;
+    }
     span *best = zone == ZONE_WHOLE ? index_find_exact(index, request->size, SAME_SIZE_PROBES)
                                     : index_find(index, request->size);
     if (!best || lane == request->lane || idle_span_is_open(request->heap, best)) return best;
@@ -30,7 +40,9 @@ place placement_borrow(const request *request, zone zone) {
     for (const lane *lane = lanes->all; lane && !found; lane = lane->next)
         found = settled_span_in(request, lane, zone);
     /* What the lane has left of the handle that it borrowed last would otherwise be stranded. */
-    if (found && zone != ZONE_WHOLE && found->before->state == SPAN_FREE && found->before->lane == request->lane) found = found->before;
+    if (found && zone != ZONE_WHOLE && found->before->state == SPAN_FREE &&
+        found->before->lane == request->lane)
+        found = found->before;
     return (place){found, found ? found->address : 0};
 }
 

@@ -26,16 +26,20 @@ static uint64_t now_ns(clockid_t clock) {
 
 /* No call that snug makes has more than five arguments, all in integer registers. */
 typedef CUresult any_call(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t);
-#define DEFINE_TIMED(name) \
-    static CUresult timed_##name(uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, uintptr_t e) { \
-        uint64_t start = now_ns(CLOCK_MONOTONIC); \
-        CUresult result = ((any_call *)(void (*)(void))simulated.name)(a, b, c, d, e); \
-        in_driver_ns += now_ns(CLOCK_MONOTONIC) - start; \
-        return result; \
+#define DEFINE_TIMED(name)                                                                         \
+    static CUresult timed_##name(uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d,               \
+                                 uintptr_t e) {                                                    \
+        uint64_t start = now_ns(CLOCK_MONOTONIC);                                                  \
+        CUresult result = ((any_call *)(void (*)(void))simulated.name)(a, b, c, d, e);             \
+        in_driver_ns += now_ns(CLOCK_MONOTONIC) - start;                                           \
+        return result;                                                                             \
     }
 #define USE_TIMED(name) driver.name = (__typeof__(driver.name))(void (*)(void))timed_##name;
-#define TIMED_CALLS(X) X(cuMemCreate) X(cuMemRelease) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess) \
-    X(cuMemGetInfo) X(cuEventCreate) X(cuEventRecord) X(cuEventQuery) X(cuStreamQuery) X(cuStreamWaitEvent) X(cuStreamIsCapturing)
+#define TIMED_CALLS(X)                                                                             \
+    X(cuMemCreate)                                                                                 \
+    X(cuMemRelease) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess) X(cuMemGetInfo) X(cuEventCreate)   \
+        X(cuEventRecord) X(cuEventQuery) X(cuStreamQuery) X(cuStreamWaitEvent)                     \
+            X(cuStreamIsCapturing)
 TIMED_CALLS(DEFINE_TIMED)
 
 static void check(int status) {
@@ -77,7 +81,9 @@ static void *timed_take(misses *misses, uint64_t size, CUstream stream) {
     in_driver_ns = 0;
     void *ptr = take(size, stream);
     uint64_t own = minus_or_zero(now_ns(CLOCK_THREAD_CPUTIME_ID) - start, in_driver_ns);
-    if (in_driver_ns) *misses = (__typeof__(*misses)){misses->count + 1, misses->total_ns + own, max_of(misses->worst_ns, own)};
+    if (in_driver_ns)
+        *misses = (__typeof__(*misses)){misses->count + 1, misses->total_ns + own,
+                                        max_of(misses->worst_ns, own)};
     return ptr;
 }
 
@@ -104,7 +110,8 @@ int main(int argc, char **argv) {
         return fputs("usage: miss-cost STREAMS GAPS ALLOCATIONS roomy|tight\n", stderr), 2;
     check(cuInit(0) || cuDevicePrimaryCtxRetain(&context, 0) || cuCtxSetCurrent(context));
     for (size_t i = 0; i < stream_count; i++)
-        check(cuStreamCreate(&streams[i], CU_STREAM_NON_BLOCKING) || snug_vouch_for_stream(0, streams[i]));
+        check(cuStreamCreate(&streams[i], CU_STREAM_NON_BLOCKING) ||
+              snug_vouch_for_stream(0, streams[i]));
     make_gaps(streams, stream_count, strtoul(argv[2], NULL, 10));
     check(snug_get_stats(0, &stats, sizeof stats));
     if (!strcmp(argv[4], "tight")) check(snug_set_limit(0, stats.held + CHURN_BYTES * 3 / 2));
@@ -115,7 +122,8 @@ int main(int argc, char **argv) {
     simgpu_ledger ledger;
     simgpu_read_ledger(0, &ledger);
     printf("{\"misses\": %" PRIu64 ", \"mean_ns\": %" PRIu64 ", \"worst_ns\": %" PRIu64
-           ", \"peak_mappings\": %" PRIu64 ", \"address_space\": %" PRIu64 ", \"stalls\": %" PRIu64 "}\n",
+           ", \"peak_mappings\": %" PRIu64 ", \"address_space\": %" PRIu64 ", \"stalls\": %" PRIu64
+           "}\n",
            misses.count, misses.total_ns / max_of(misses.count, 1), misses.worst_ns,
            ledger.peak_mappings, ledger.address_space, ledger.stalls);
     return 0;

@@ -40,7 +40,8 @@ snug_status snug_pool_retain(int, snug_pool_id id, const snug_pool_source *) {
     return SNUG_OK;
 }
 
-snug_status snug_pool_alloc(snug_account, void **ptr, size_t size, int device, void *stream, snug_pool_id, snug_pool_mode) {
+snug_status snug_pool_alloc(snug_account, void **ptr, size_t size, int device, void *stream,
+                            snug_pool_id, snug_pool_mode) {
     return snug_alloc(ptr, size, device, stream);
 }
 

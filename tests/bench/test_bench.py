@@ -47,7 +47,9 @@ def test_every_peer_is_measured(evaluate, tmp_path):
 
 
 def test_the_search_finds_no_loss_at_its_first_seeds(on_gpu, root):
-    done = on_gpu(sys.executable, root / "bench/search.py", "0", "5", size="256GiB", SIMGPU_BYTES="0")
+    done = on_gpu(
+        sys.executable, root / "bench/search.py", "0", "5", size="256GiB", SIMGPU_BYTES="0"
+    )
     assert done.stdout == "snug loses on 0 of 5 programs\n"
 
 

@@ -11,7 +11,7 @@ typedef struct {
     const char *simulator; /* its libcuda.so.1, or NULL for the driver that the system finds */
     uint64_t capacity;     /* 0: the whole device */
     bool timed;            /* repeat with no work on the device, and time the calls */
-    bool pooled; /* all blocks come from one private pool */
+    bool pooled;           /* all blocks come from one private pool */
     bool empties;          /* simulated only: trim at the end of each step */
     bool searching;        /* one of many plays, of which only the outcome matters */
 } play_settings;

@@ -1,5 +1,6 @@
-/* The bound of docs/policy.md: if the tensors fit beside what their ends may keep from being reused,
- * a request succeeds. Seeded programs fill a small card over and over, and each failure is checked. */
+/* The bound of docs/policy.md: if the tensors fit beside what their ends may keep from being
+ * reused, a request succeeds. Seeded programs fill a small card over and over, and each failure is
+ * checked. */
 #include "support.h"
 
 #include "snug_framework.h"
@@ -23,7 +24,8 @@ typedef struct {
 static void add_open_ends(void *context, const snug_range *range) {
     allowance *sum = context;
     const snug_range *earlier = &sum->previous;
-    if (earlier->region == range->region && (earlier->state == SNUG_RANGE_LIVE) != (range->state == SNUG_RANGE_LIVE))
+    if (earlier->region == range->region &&
+        (earlier->state == SNUG_RANGE_LIVE) != (range->state == SNUG_RANGE_LIVE))
         sum->bytes += range->small ? 2 * MIB : 20 * MIB;
     sum->previous = *range;
 }
@@ -73,7 +75,8 @@ TEST(a_request_fails_only_within_the_bound) {
     for (uint64_t seed = 1; seed <= 4; seed++) OK(in_child(run_program, &seed));
 }
 
-/* Fills 60% of the card with pairs, drops the first of each, and gives what stays held beyond the rest. */
+/* Fills 60% of the card with pairs, drops the first of each, and gives what stays held beyond the
+ * rest. */
 static uint64_t stranded_beside(size_t dropped, size_t kept) {
     static void *first[4096];
     size_t count = 6 * GIB / (dropped + kept);
@@ -87,9 +90,16 @@ static uint64_t stranded_beside(size_t dropped, size_t kept) {
     return stats_of(0).cached / count;
 }
 
-TEST(labels_keep_nothing_of_their_samples) { assert_in_range(stranded_beside(12 * MIB, MIB), 0, 8 * KIB); }
-TEST(nor_do_medium_blocks_of_larger_ones) { assert_in_range(stranded_beside(6 * MIB, 3 * MIB / 2), 0, 16 * KIB); }
-TEST(a_loaded_block_keeps_a_granule_at_each_end) { assert_in_range(stranded_beside(31 * MIB + 512, 13 * MIB + 512), 0, 3 * MIB); }
+TEST(labels_keep_nothing_of_their_samples) {
+    assert_in_range(stranded_beside(12 * MIB, MIB), 0, 8 * KIB);
+}
+TEST(nor_do_medium_blocks_of_larger_ones) {
+    assert_in_range(stranded_beside(6 * MIB, 3 * MIB / 2), 0, 16 * KIB);
+}
+TEST(a_loaded_block_keeps_a_granule_at_each_end) {
+    assert_in_range(stranded_beside(31 * MIB + 512, 13 * MIB + 512), 0, 3 * MIB);
+}
 
 RUN_TESTS(CASE(a_request_fails_only_within_the_bound), CASE(labels_keep_nothing_of_their_samples),
-          CASE(nor_do_medium_blocks_of_larger_ones), CASE(a_loaded_block_keeps_a_granule_at_each_end))
+          CASE(nor_do_medium_blocks_of_larger_ones),
+          CASE(a_loaded_block_keeps_a_granule_at_each_end))

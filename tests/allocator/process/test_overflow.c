@@ -122,6 +122,8 @@ TEST(it_stays_within_what_a_cgroup_can_spare) {
     write_host_file("sys/fs/cgroup/job/memory.stat", "file 1\\ninactive_file 8589934592\\n");
     assert_int_equal(host_memory_available(0), 24 * GIB);
     assert_int_equal(snug_alloc(&ptr, 23 * GIB, 0, NULL), SNUG_ERROR_OUT_OF_MEMORY);
+    write_host_file("sys/fs/cgroup/job/memory.high", "30064771072\\n");
+    assert_int_equal(host_memory_available(0), 20 * GIB);
     take(7 * GIB, NULL);
 
     write_host_file("proc/self/cgroup", "4:memory:/elsewhere\\n");
