@@ -23,6 +23,7 @@ endif()
 find_package(Threads REQUIRED)
 include(cmake/CudaHeader.cmake)
 
+include(cmake/Layers.cmake)
 file(GLOB core_sources CONFIGURE_DEPENDS allocator/*/*.c)
 add_library(snug_core OBJECT ${core_sources})
 target_include_directories(snug_core PUBLIC include allocator)

@@ -31,7 +31,8 @@ typedef enum snug_status {
     SNUG_ERROR_FORKED = 10,         /* the parent process had used CUDA */
     SNUG_ERROR_TIMEOUT = 11,        /* the device did not finish its work in time */
     SNUG_ERROR_CORRUPT = 12,        /* from snug_check alone */
-    SNUG_ERROR_INTERRUPTED = 13     /* a framework ended a wait, as at Ctrl-C */
+    SNUG_ERROR_INTERRUPTED = 13,    /* a framework ended a wait, as at Ctrl-C */
+    SNUG_ERROR_PAUSED = 14          /* between snug_pause and snug_resume */
 } snug_status;
 
 /* The calling thread's last failure, in words. Valid until its next call of snug. */
@@ -67,7 +68,30 @@ SNUG_API snug_status snug_set_limit(int device, size_t bytes);
 /* Replaces SNUG_PREALLOCATE: takes `bytes` now, as far as the device has them, and keeps them. */
 SNUG_API snug_status snug_preallocate(int device, size_t bytes);
 
-/* Fields are only ever appended. held = live + pending + cached, in bytes. */
+/* In bytes, over all devices. */
+typedef struct snug_pause_result {
+    uint64_t saved;    /* copied to the host */
+    uint64_t returned; /* to the driver, by this call */
+    uint64_t
+        stayed; /* shared with another process, or plain memory, whose address cannot be kept */
+} snug_pause_result;
+
+/* Waits for all devices, saves live blocks to the host and returns their memory. No thread may use
+ * a GPU during this call or snug_resume. Between them blocks can be freed, allocations fail, and
+ * kernels fault. After a failure of either, nothing is lost and it can be repeated. `result` may be
+ * NULL. */
+SNUG_API snug_status snug_pause(snug_pause_result *result);
+
+/* Brings the blocks back at their addresses. */
+SNUG_API snug_status snug_resume(void);
+
+/* A discardable block is not saved by a pause, and comes back as zeros. `size` must be its size. */
+SNUG_API snug_status snug_set_discardable(const void *ptr, size_t size, int discardable);
+
+/* Returns the pinned host memory that is otherwise kept for the next pause. */
+SNUG_API snug_status snug_release_pause_buffers(void);
+
+/* Fields are only ever appended. held + paused = live + pending + cached, in bytes. */
 typedef struct snug_stats {
     uint64_t requested, peak_requested; /* live bytes as asked for */
     uint64_t live;                      /* the same, rounded to SNUG_ALIGNMENT */
@@ -82,6 +106,7 @@ typedef struct snug_stats {
     uint64_t waits; /* calls that waited for the device */
     /* Overflow, which none of the above counts. `host_allocated` is all bytes ever. */
     uint64_t host_live, host_held, host_allocated;
+    uint64_t paused; /* returned by snug_pause, and due to come back */
 } snug_stats;
 
 /* Pass sizeof(snug_stats), so that the program keeps working with later releases. */

@@ -39,6 +39,9 @@ enum { SIZE_BANDS = ZONE_LARGE + 1 };
  * from being reused, and no page is larger than those of PyTorch's expandable segments. */
 #define LARGEST_PAGE_BYTES (20 * MIB)
 
+/* What pausing must know of a block. */
+enum { BLOCK_EXPORTED = 1, BLOCK_DISCARDABLE = 2 };
+
 /* address + size == after->address, unless either is the edge. */
 typedef struct span {
     uint64_t address, size;
@@ -51,8 +54,8 @@ typedef struct span {
     struct lane *lane;
     uint16_t size_class; /* free or vacant */
     uint8_t state, zone;
-    uint8_t account;  /* live */
-    uint16_t awaited; /* pending: streams that have yet to pass */
+    uint8_t account, marks; /* live */
+    uint16_t awaited;       /* pending: streams that have yet to pass */
     union {
         uint64_t requested; /* live */
         uint64_t stamp; /* otherwise: the fence clock at its last free; 0 when settled for all */

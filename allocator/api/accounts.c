@@ -41,6 +41,8 @@ static void add_figures(snug_account_figures *figures, const device *device, snu
     figures->pending_blocks += heap->pending.blocks;
     figures->waits += device->budget.waits;
     add(&figures->held, &heap->backing.held);
+    figures->held.current -= heap->backing.asleep;
+    figures->held.removed += heap->backing.asleep;
     add(&figures->handles, &heap->backing.handles);
     for (int group = 0; group < SNUG_SIZE_GROUPS; group++) {
         add(&figures->live[group].blocks, &account->live[group].blocks);

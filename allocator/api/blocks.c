@@ -66,7 +66,7 @@ static COLD snug_status alloc_cold(snug_account account, void **ptr, size_t size
         return FAIL(SNUG_ERROR_INVALID_ARGUMENT, "snug_alloc was given no place for the pointer");
     if (!size) return devices_find(ordinal, &device);
     devices_check_before_growth();
-    TRY(session_begin(&session, ordinal));
+    TRY(session_begin_awake(&session, ordinal));
     request request = device_request(session.device, account, size);
     snug_status status = alloc_unlocking(session.device, &request, stream, ptr);
     return status == SNUG_OK && !*ptr ? failure_end_session(&session, &request)

@@ -40,7 +40,7 @@ snug_status snug_preallocate(int ordinal, size_t bytes) {
     heap->limits.preallocated = bytes;
     lock_release(&device->heap.lock);
     if (!bytes) return SNUG_OK;
-    TRY(session_begin(&session, ordinal));
+    TRY(session_begin_awake(&session, ordinal));
     return session_end(&session, release_preallocate_unlocking(heap, &device->budget));
 }
 
@@ -89,7 +89,8 @@ snug_status snug_get_stats(int ordinal, snug_stats *stats, size_t stats_size) {
                       .live = heap->usage.live,
                       .pending = heap->pending.bytes,
                       .cached = backing->held.current - heap->usage.live - heap->pending.bytes,
-                      .held = backing->held.current,
+                      .held = backing_awake(backing),
+                      .paused = backing->asleep,
                       .peak_held = backing->held.peak,
                       .limit = min_of(heap_limit(heap), heap->limits.device_bytes),
                       .preallocated = heap->limits.preallocated,

@@ -103,7 +103,7 @@ snug_status snug_pool_alloc(snug_account account, void **ptr, size_t size, int o
     if (mode != SNUG_POOL_AT) *ptr = NULL;
     if (!size) return SNUG_OK;
     devices_check_before_growth();
-    TRY(session_begin(&session, ordinal));
+    TRY(session_begin_awake(&session, ordinal));
     request request = device_request(session.device, account, size);
     request.takes_whole_segment = mode == SNUG_POOL_GROW_WHOLE;
     snug_status status = allocate_in_pool_unlocking(&request, (uintptr_t)*ptr, stream, id, mode);

@@ -32,6 +32,7 @@ typedef struct {
 /* Why no block may take the warm path at present. */
 typedef enum {
     DETOUR_OVERFLOWING = 1,
+    DETOUR_PAUSED = 8,
     DETOUR_OVER_LIMIT = 2, /* more is held than a lowered limit allows */
     DETOUR_UPKEEP = 4      /* the next caller is to mark the streams, and see to the headroom */
 } detour;
@@ -135,6 +136,7 @@ WARM span *heap_take(heap *heap, span *source, uint64_t requested, snug_account 
     block->requested = requested;
     block->uses = NULL;
     block->account = (uint8_t)account;
+    block->marks = 0;
     if (account) account_add(&heap->accounts[account], block);
     block_table_insert(&heap->blocks, block);
     heap->usage.live += size;

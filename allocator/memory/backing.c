@@ -70,7 +70,7 @@ snug_status backing_reserve(backing *backing, zone zone, uint64_t wanted, uint64
 
 /* ---- Mappings ---- */
 
-static void enter_in_table(const backing *backing, const mapping *place, mapping *entry) {
+void backing_enter_in_table(const backing *backing, const mapping *place, mapping *entry) {
     uint64_t first = (place->address - place->region->base) / backing->own.granule;
     for (uint64_t i = 0; i < table_entries(backing, place->region, place->handle->size); i++)
         place->region->by_granule[first + i] = entry;
@@ -96,7 +96,7 @@ static void add_mapping(backing *backing, mapping *fresh, handle *handle, region
     handle->mappings = fresh;
     region->used_until = max_of(region->used_until, mapping_end(fresh));
     backing->mapping_count++;
-    enter_in_table(backing, fresh, fresh);
+    backing_enter_in_table(backing, fresh, fresh);
     list_stale(backing, fresh);
 }
 
@@ -116,8 +116,9 @@ snug_status backing_map(backing *backing, handle *handle, region *region, uint64
 
 snug_status backing_unmap(backing *backing, mapping *stale) {
     region *region = stale->region;
-    if (!is_segment(region)) TRY(CUDA(cuMemUnmap, stale->address, stale->handle->size));
-    enter_in_table(backing, stale, NULL);
+    if (!is_segment(region) && !stale->unmapped)
+        TRY(CUDA(cuMemUnmap, stale->address, stale->handle->size));
+    backing_enter_in_table(backing, stale, NULL);
     unlist_stale(backing, stale);
     mapping **link = &stale->handle->mappings;
     while (*link != stale) link = &(*link)->sibling;
@@ -215,7 +216,8 @@ snug_status backing_release_unlocking(backing *backing, lock *lock, handle *hand
     LIST_REMOVE(&backing->loose, handle);
     backing->releasing += handle->size;
     if (source->may_block) lock_release(lock);
-    snug_status status = source->release(source, handle->id, handle->size, handle->stream);
+    snug_status status =
+        handle->id ? source->release(source, handle->id, handle->size, handle->stream) : SNUG_OK;
     if (source->may_block) lock_acquire(lock);
     backing->releasing -= handle->size;
     if (status != SNUG_OK) {
@@ -224,6 +226,7 @@ snug_status backing_release_unlocking(backing *backing, lock *lock, handle *hand
     }
     backing->held.current -= handle->size;
     backing->handles.current--;
+    if (!handle->id) backing->asleep -= handle->size;
     if (source->is_foreign) backing->foreign -= handle->size;
     libc.free(handle);
     return SNUG_OK;
@@ -235,6 +238,7 @@ snug_status backing_add_peer(backing *backing, CUdevice peer) {
     for (region *region = backing->regions; region; region = region->next) {
         if (is_segment(region)) continue;
         MAPPINGS_EACH (each, backing, region, region->base, region->used_until) {
+            if (each->unmapped) continue;
             TRY(CUDA(cuMemSetAccess, each->address, each->handle->size, &access, 1));
             granted = true;
         }

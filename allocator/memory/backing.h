@@ -18,17 +18,19 @@ typedef struct mapping {
     struct mapping *next, *previous; /* in `stale` */
     lane *lane;                      /* stale: who last used it, or NULL when that has settled */
     uint64_t stamp;
+    bool unmapped;   /* its handle sleeps; see sleep.h */
     bool accessible; /* false only after the driver refused access */
 } mapping;
 
 typedef struct handle {
-    uint64_t id; /* the driver's handle, or a segment's address */
+    uint64_t id; /* the driver's handle, or a segment's address; 0 while it sleeps */
     uint64_t size;
     const source *source;
     void *stream; /* a segment's: for which it was made */
     mapping *mappings, *active;
     struct handle *next, *previous; /* in `loose` */
     uint64_t freed_at; /* the stamp of the last free on it, while someone is watching for that */
+    bool leaves;       /* during a pause: its bytes have been saved, and its memory goes back */
 } handle;
 
 /* A reservation of addresses. A segment is a region of its own, with one handle behind all of it.
@@ -52,6 +54,7 @@ typedef struct {
     handle *loose;
     gauge held, handles;
     uint64_t foreign;             /* the part of `held` that comes from users' allocators */
+    uint64_t asleep;              /* the part of `held` that a pause has returned */
     uint64_t incoming, releasing; /* bytes on their way while the lock is left */
     uint64_t segments, mapping_count, stale_count, address_space;
     _Atomic uint64_t lowest, highest; /* bound all regions; read without the lock */
@@ -59,6 +62,10 @@ typedef struct {
 
 snug_status backing_start(backing *backing, CUdevice device,
                           snug_status (*start_source)(source *, CUdevice));
+
+static inline uint64_t backing_awake(const backing *backing) {
+    return backing->held.current - backing->asleep;
+}
 
 static inline bool is_segment(const region *region) { return region->zone >= MAPPED_ZONES; }
 
@@ -111,6 +118,9 @@ snug_status backing_create(backing *backing, uint64_t size, handle **created);
 snug_status backing_create_segment_unlocking(backing *backing, lock *lock, const source *source,
                                              zone zone, uint64_t size, void *stream,
                                              mapping **stale);
+
+/* Makes the region's table give `entry` for all addresses of `place`. */
+void backing_enter_in_table(const backing *backing, const mapping *place, mapping *entry);
 
 /* Adds a stale mapping where there is none. */
 snug_status backing_map(backing *backing, handle *handle, region *region, uint64_t address,

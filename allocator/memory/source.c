@@ -4,8 +4,6 @@
 
 /* The driver hands out plain memory in these units too. */
 #define LEAST_GRANULE (2 * MIB)
-/* Left for the program's own growth on the host. */
-#define HOST_MARGIN_BYTES GIB
 
 static snug_status unless_refused(snug_status status) {
     return status == SNUG_ERROR_OUT_OF_MEMORY ? SNUG_OK : status;
@@ -21,7 +19,7 @@ static snug_status available_on_device(const source *source, uint64_t held, uint
 
 static snug_status available_on_host(const source *source, uint64_t held, uint64_t *bytes) {
     (void)source;
-    *bytes = minus_or_zero(host_memory_available(held), HOST_MARGIN_BYTES);
+    *bytes = host_memory_to_spare(held);
     return SNUG_OK;
 }
 

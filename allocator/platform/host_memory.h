@@ -11,6 +11,11 @@ extern const char *host_memory_root;
  * already, which a cgroup may not have counted. */
 uint64_t host_memory_available(uint64_t pinned);
 
+/* The same, less a margin for the program's own growth. */
+static inline uint64_t host_memory_to_spare(uint64_t pinned) {
+    return minus_or_zero(host_memory_available(pinned), GIB);
+}
+
 uint64_t host_memory_resident(void);
 
 #endif

@@ -26,6 +26,7 @@ enum {
 enum { WINDOW_DEVICES = 64 };
 
 uint64_t budget_headroom(const heap *heap) {
+    if (heap->backing.own.is_host) return LEAST_HEADROOM_BYTES;
     return max_of(LEAST_HEADROOM_BYTES, heap->limits.device_bytes / HEADROOM_SHARE);
 }
 

@@ -64,6 +64,18 @@ static snug_status take_scrap(request *request) {
     return SNUG_OK;
 }
 
+/* After a switch from plain to mapped memory, idle segments make way. They cannot be remapped. */
+static snug_status release_segments_unlocking(request *request) {
+    heap *heap = request->heap;
+    idle_search search = {.heap = heap, .wanted = UINT64_MAX, .thorough = true};
+    if (request->zone >= MAPPED_ZONES || !heap->backing.segments || request->never_waits ||
+        heap->pools.captures)
+        return SNUG_OK;
+    TRY(release_found_unlocking(&search, MAPPED_ZONES, ZONES));
+    request->may_wait_help |= search.saw_unsettled;
+    return SNUG_OK;
+}
+
 /* Free memory as it lies, and then memory that is moved or new. */
 static snug_status attempt_unlocking(request *request, effort effort) {
     span *source = NULL;
@@ -73,6 +85,7 @@ static snug_status attempt_unlocking(request *request, effort effort) {
         TRY(borrow_from(request, ZONE_WHOLE));
     TRY(borrow_from(request, request->zone));
     if (request->zone == ZONE_FINE) TRY(take_scrap(request));
+    if (!request->block && effort.thorough) TRY(release_segments_unlocking(request));
     if (request->block || !is_within_limit(request)) return SNUG_OK;
     uint64_t held = request->heap->backing.held.current;
     TRY(request->zone < MAPPED_ZONES ? fill_build(request, effort)
@@ -126,18 +139,6 @@ static snug_status try_after_reclaiming(request *request) {
     return try_thoroughly(request);
 }
 
-/* Mapped memory cannot replace idle segments in place, as after a switch of the kind of memory. */
-static snug_status try_after_releasing_segments(request *request) {
-    if (request->zone >= MAPPED_ZONES || !request->heap->backing.segments || request->never_waits ||
-        request->heap->pools.captures)
-        return SNUG_OK;
-    idle_search search = {.heap = request->heap, .wanted = UINT64_MAX, .thorough = true};
-    uint64_t held = request->heap->backing.held.current;
-    TRY(release_found_unlocking(&search, MAPPED_ZONES, ZONES));
-    request->may_wait_help |= search.saw_unsettled;
-    return request->heap->backing.held.current < held ? try_thoroughly(request) : SNUG_OK;
-}
-
 static snug_status wait_briefly(request *request) {
     if (!request->may_wait_help) return SNUG_OK;
     return attempt_while_waiting_unlocking(request, (effort){.thorough = true},
@@ -181,11 +182,8 @@ static snug_status try_other_zones(request *request) {
 }
 
 static snug_status (*const stages[])(request *) = {
-    miss_take_cached,     catch_up,
-    try_quickly,          try_thoroughly,
-    try_after_reclaiming, try_after_releasing_segments,
-    wait_briefly,         try_headroom,
-    wait_to_the_end,      try_other_zones};
+    miss_take_cached, catch_up,     try_quickly,     try_thoroughly, try_after_reclaiming,
+    wait_briefly,     try_headroom, wait_to_the_end, try_other_zones};
 
 /* A request that cannot fit takes nothing, and waits for nothing. */
 static snug_status could_fit(const request *request, bool *fits) {

@@ -307,6 +307,14 @@ snug_status session_begin(session *session, int ordinal) {
     return session_begin_locked(session, device);
 }
 
+snug_status session_begin_awake(session *session, int ordinal) {
+    TRY(session_begin(session, ordinal));
+    if (!(session->device->heap.detours & DETOUR_PAUSED)) return SNUG_OK;
+    return session_end(
+        session, FAIL(SNUG_ERROR_PAUSED,
+                      "GPU %d is paused: call snugalloc.resume() or snug_resume() first", ordinal));
+}
+
 snug_status session_end(session *session, snug_status status) {
     heap *heap = &session->device->heap;
     heap_set_detour(heap, DETOUR_OVER_LIMIT, heap->backing.held.current > heap_limit(heap));

@@ -4,6 +4,7 @@
 #define SNUG_DEVICES_H
 
 #include "insight/timeline.h"
+#include "memory/saved_bytes.h"
 #include "policy/lifetimes.h"
 #include "policy/request.h"
 
@@ -22,7 +23,9 @@ typedef struct device {
     CUcontext context; /* the primary one; NULL until first use */
     bool started;
     struct import *imports;
-    uint64_t peers; /* bit d: device d has access */
+    uint64_t peers;      /* bit d: device d has access */
+    saved_bytes saved;   /* by a pause */
+    bool bytes_are_lost; /* on the device, so that resuming must copy them back */
     uint64_t failures, silent_until, traced_held;
     struct device *_Atomic host; /* its overflow, or NULL */
     struct {
@@ -97,6 +100,9 @@ typedef struct {
 /* The caller holds the lock. On failure it has been released. */
 snug_status session_begin_locked(session *session, device *device);
 snug_status session_begin(session *session, int ordinal);
+
+/* The same for a call that needs the device's memory, which a paused one refuses. */
+snug_status session_begin_awake(session *session, int ordinal);
 
 /* Gives `status` back. */
 snug_status session_end(session *session, snug_status status);

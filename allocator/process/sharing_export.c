@@ -38,14 +38,14 @@ static snug_status export_piece(const snug_ticket *ticket, uint64_t address, pie
 
 static void answer(int connection) {
     snug_ticket ticket;
-    if (!sharing_vet(connection) || recv(connection, &ticket, sizeof ticket, 0) != sizeof ticket ||
+    if (!socket_vet(connection) || recv(connection, &ticket, sizeof ticket, 0) != sizeof ticket ||
         ticket.secret != server.secret)
         return;
     piece piece = {0};
     int descriptor = -1;
     for (uint64_t at = ticket.address; at - ticket.address < ticket.size &&
                                        export_piece(&ticket, at, &piece, &descriptor) == SNUG_OK;) {
-        bool sent = sharing_send(connection, &piece, descriptor);
+        bool sent = socket_send(connection, &piece, sizeof piece, descriptor);
         close(descriptor);
         if (!sent) return;
         at = ticket.address - piece.block_offset + piece.start + piece.size;
@@ -77,7 +77,7 @@ static snug_status start_server(void) {
     bool listening =
         getrandom(&server, sizeof server, 0) == sizeof server &&
         (listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0)) >= 0 &&
-        !bind(listener, (struct sockaddr *)&address, sharing_address(server.name, &address)) &&
+        !bind(listener, (struct sockaddr *)&address, socket_address(server.name, &address)) &&
         !listen(listener, SOMAXCONN);
     int error = listening ? thread_start(serve) : errno;
     if (!error) {
@@ -103,6 +103,18 @@ static snug_status share_segment(const snug_range *block, snug_ticket *ticket) {
     return SNUG_OK;
 }
 
+static snug_status mark_exported(const void *ptr) {
+    device *device;
+    span **link = devices_lock_block(ptr, &device);
+    if (!link)
+        return FAIL(SNUG_ERROR_INVALID_POINTER, "%p was freed while it was being shared", ptr);
+    if (device->heap.detours & DETOUR_PAUSED && !((*link)->marks & BLOCK_EXPORTED))
+        return devices_unlock(
+            device, FAIL(SNUG_ERROR_PAUSED, "%p cannot be shared while it is paused", ptr));
+    (*link)->marks |= BLOCK_EXPORTED;
+    return devices_unlock(device, SNUG_OK);
+}
+
 snug_status snug_share(const void *ptr, snug_ticket *ticket) {
     snug_range block;
     TRY(snug_describe(ptr, &block));
@@ -112,6 +124,7 @@ snug_status snug_share(const void *ptr, snug_ticket *ticket) {
         return FAIL(SNUG_ERROR_INVALID_POINTER, "%p cannot be shared: %s", ptr,
                     block.on_host ? "it has overflowed to host memory"
                                   : "this device cannot export memory");
+    TRY(mark_exported(ptr));
     lock_acquire(&server_lock);
     snug_status status = start_server();
     *ticket = (snug_ticket){.server = server.name,

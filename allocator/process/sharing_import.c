@@ -12,47 +12,63 @@ typedef struct import {
     struct import *next, *previous;
     CUdeviceptr base;
     uint64_t size, mapped, block_offset;
+    CUmemGenericAllocationHandle handle; /* while a piece is being mapped, and else 0 */
     bool is_segment, closed;
 } import;
 
-static void discard(import *import) {
-    if (import->mapped) driver.cuMemUnmap(import->base, import->mapped);
-    if (import->base && import->is_segment) driver.cuIpcCloseMemHandle(import->base);
-    if (import->base && !import->is_segment) driver.cuMemAddressFree(import->base, import->size);
-    libc.free(import);
+/* What is done stays done, so it can be repeated after a failure. */
+static snug_status take_apart(import *import) {
+    if (import->handle) TRY(CUDA(cuMemRelease, import->handle));
+    import->handle = 0;
+    if (import->mapped) TRY(CUDA(cuMemUnmap, import->base, import->mapped));
+    import->mapped = 0;
+    if (!import->base) return SNUG_OK;
+    return import->is_segment ? CUDA(cuIpcCloseMemHandle, import->base)
+                              : CUDA(cuMemAddressFree, import->base, import->size);
+}
+
+/* An import that the driver will not let go of is left to a later close. */
+static snug_status discard(device *device, import *import) {
+    snug_status status = take_apart(import);
+    import->closed = true;
+    if (status == SNUG_OK)
+        libc.free(import);
+    else
+        LIST_PUSH(&device->imports, import);
+    return status;
 }
 
 static snug_status map_piece(import *import, const piece *piece, int descriptor) {
-    CUmemGenericAllocationHandle handle;
     if (!import->base) {
         TRY(CUDA(cuMemAddressReserve, &import->base, piece->total, 0, 0, 0));
         import->size = piece->total;
         import->block_offset = piece->block_offset;
     }
-    TRY(CUDA(cuMemImportFromShareableHandle, &handle, (void *)(intptr_t)descriptor,
+    TRY(CUDA(cuMemImportFromShareableHandle, &import->handle, (void *)(intptr_t)descriptor,
              CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR));
-    snug_status status = CUDA(cuMemMap, import->base + import->mapped, piece->size, 0, handle, 0);
-    if (status == SNUG_OK) import->mapped += piece->size;
-    driver.cuMemRelease(handle); /* the mapping keeps the memory */
-    return status;
+    TRY(CUDA(cuMemMap, import->base + import->mapped, piece->size, 0, import->handle, 0));
+    import->mapped += piece->size;
+    TRY(CUDA(cuMemRelease, import->handle)); /* the mapping keeps the memory */
+    import->handle = 0;
+    return SNUG_OK;
 }
 
 static snug_status receive(import *import, const snug_ticket *ticket, int connection) {
     struct sockaddr_un address;
-    socklen_t length = sharing_address(ticket->server, &address);
+    socklen_t length = socket_address(ticket->server, &address);
     if (connection < 0 ||
         TEMP_FAILURE_RETRY(connect(connection, (struct sockaddr *)&address, length)))
         return FAIL(
             SNUG_ERROR_INVALID_POINTER,
             "the process that shared this memory has ended, or is in another network namespace");
-    if (!sharing_vet(connection))
+    if (!socket_vet(connection))
         return FAIL(SNUG_ERROR_INVALID_POINTER,
                     "memory is shared only between processes of the same user");
     bool asked = TEMP_FAILURE_RETRY(send(connection, ticket, sizeof *ticket, MSG_NOSIGNAL)) ==
                  sizeof *ticket;
     do {
         piece piece;
-        int descriptor = asked ? sharing_receive(connection, &piece) : -1;
+        int descriptor = asked ? socket_receive(connection, &piece, sizeof piece) : -1;
         if (descriptor < 0)
             return FAIL(SNUG_ERROR_INVALID_POINTER,
                         "the process that shared this memory has freed it or ended");
@@ -90,7 +106,8 @@ static snug_status open_mapped_unlocking(device *device, import *import,
 void sharing_add_peer(const device *device, CUdevice peer) {
     CUmemAccessDesc access = source_access_for(peer);
     for (const import *each = device->imports; each; each = each->next)
-        if (!each->is_segment) driver.cuMemSetAccess(each->base, each->size, &access, 1);
+        if (!each->is_segment && !each->closed)
+            driver.cuMemSetAccess(each->base, each->size, &access, 1);
 }
 
 snug_status snug_open_shared(const snug_ticket *ticket, int ordinal, void **ptr) {
@@ -108,7 +125,7 @@ snug_status snug_open_shared(const snug_ticket *ticket, int ordinal, void **ptr)
         LIST_PUSH(&device->imports, fresh);
         *ptr = (void *)(uintptr_t)(fresh->base + fresh->block_offset);
     } else {
-        discard(fresh);
+        (void)discard(device, fresh);
     }
     return session_end(&session, status);
 }
@@ -132,7 +149,7 @@ static snug_status close_import_unlocking(device *device, const void *ptr) {
     for (import *next; closing; closing = next) {
         next = closing->next;
         if (status == SNUG_OK)
-            discard(closing);
+            status = discard(device, closing);
         else
             LIST_PUSH(&device->imports, closing);
     }

@@ -37,9 +37,10 @@ typedef CUresult any_call(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t)
 #define USE_TIMED(name) driver.name = (__typeof__(driver.name))(void (*)(void))timed_##name;
 #define TIMED_CALLS(X)                                                                             \
     X(cuMemCreate)                                                                                 \
-    X(cuMemRelease) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess) X(cuMemGetInfo) X(cuEventCreate)   \
-        X(cuEventRecord) X(cuEventQuery) X(cuStreamQuery) X(cuStreamWaitEvent)                     \
-            X(cuStreamIsCapturing)
+    X(cuMemRelease)                                                                                \
+    X(cuMemMap)                                                                                    \
+    X(cuMemUnmap) X(cuMemSetAccess) X(cuMemGetInfo) X(cuEventCreate) X(cuEventRecord)              \
+        X(cuEventQuery) X(cuStreamQuery) X(cuStreamWaitEvent) X(cuStreamIsCapturing)
 TIMED_CALLS(DEFINE_TIMED)
 
 static void check(int status) {

@@ -23,6 +23,7 @@ HEADERS = ["common/common.h", "pytorch/prepare.h", "shim/shim.h"]
 STRUCTURES = {
     binding.Option: "snug_option",
     binding.Stats: "snug_stats",
+    binding.PauseResult: "snug_pause_result",
     binding.FrameworkAllocator: "snug_framework_allocator",
 }
 ENUMS = {binding.Status: "SNUG_ERROR_", binding.Account: "SNUG_ACCOUNT_"}

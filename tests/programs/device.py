@@ -3,6 +3,8 @@
 import torch
 from gauges import MIB, SIMULATED
 
+_computes = False
+
 
 def block(size, device="cuda"):
     return torch.empty(int(size), dtype=torch.uint8, device=device)
@@ -17,9 +19,21 @@ def holds(tensor, value):
     return bool((tensor.cpu() == value).all())
 
 
+def compute_real_values():
+    """From here on. A real device always does."""
+    global _computes
+    if SIMULATED:
+        import real_values
+
+        real_values.enable()
+        _computes = True
+
+
 def show(loss):
-    """Simulated kernels leave whatever was in memory."""
-    print((loss.item(), 0.0)[SIMULATED].hex(), flush=True)
+    """Simulated kernels leave whatever was in memory, unless real values are on."""
+    if not SIMULATED or _computes:
+        assert loss.item() != 0
+        print(loss.item().hex(), flush=True)
 
 
 def used():

@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 
 import torch
-from device import block, filled, holds, show
+from device import block, compute_real_values, filled, holds, show
 from gauges import GIB, MIB, raises, stats
 
 
@@ -137,6 +137,7 @@ def _model():
 
 
 def graphed_callables():
+    compute_real_values()
     model = _model()
     graphed = torch.cuda.make_graphed_callables(model, (torch.zeros(256, 512, device="cuda"),))
     _train(graphed, model.parameters())

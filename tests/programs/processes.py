@@ -5,9 +5,9 @@ import os
 import torch
 import torch.distributed as distributed
 import torch.multiprocessing as multiprocessing
-from device import block, filled, holds, show
+from device import block, compute_real_values, filled, holds, show
 from gauges import GIB, MIB, stats
-from models import transformer
+from models import small_transformer, transformer
 
 
 def _receive(requests, answers):
@@ -43,21 +43,26 @@ def shared_tensors():
     assert child.exitcode == 0 and holds(neighbour, 77)
 
 
-def _train_distributed(wrap):
-    rank = int(os.environ["LOCAL_RANK"])
-    torch.cuda.set_device(rank)
-    torch.manual_seed(0)
-    model = transformer(layers=2).cuda()
-    distributed.init_process_group("nccl", device_id=torch.device("cuda", rank))
-    model = wrap(model)
+def _train(wrap, model, words, lengths, rank):
+    model = wrap(model.cuda())
     optimizer = torch.optim.AdamW(model.parameters())
-    for length in (64, 256, 128, 200):
-        loss = model(torch.randint(8000, (8, length)).cuda()).square().mean()
+    for length in lengths:
+        loss = model(torch.randint(words, (8, length)).cuda()).square().mean()
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
         if rank == 0:
             show(loss)
+
+
+def _train_distributed(wrap):
+    torch.manual_seed(0)
+    rank = int(os.environ["LOCAL_RANK"])
+    torch.cuda.set_device(rank)
+    distributed.init_process_group("nccl", device_id=torch.device("cuda", rank))
+    _train(wrap, transformer(layers=2), 8000, (64, 256, 128, 200), rank)
+    compute_real_values()  # no CPU could compute the large model in time
+    _train(wrap, small_transformer(), 2000, (4, 16, 8, 12), rank)
     if torch.cuda.get_allocator_backend() == "snug":
         assert 100 * MIB < stats(rank).peak_held <= stats(rank).limit == (rank + 1) * GIB
         assert distributed.get_world_size() == 1 or stats(1 - rank).peak_held == 0

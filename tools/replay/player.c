@@ -25,8 +25,8 @@ enum { WARM_PASSES = 2, TIMED_PASSES = 5 };
     X(snug_free)                                                                                   \
     X(snug_free_async)                                                                             \
     X(snug_pool_retain)                                                                            \
-    X(snug_pool_alloc) X(snug_trim) X(snug_last_error) X(snug_vouch_for_stream) X(snug_set_limit)  \
-        X(snug_get_stats)
+    X(snug_pool_alloc)                                                                             \
+    X(snug_trim) X(snug_last_error) X(snug_vouch_for_stream) X(snug_set_limit) X(snug_get_stats)
 #define MEMBER(name) __typeof__(name) *(name);
 #define QUOTE(name) #name
 #define LOAD(name) call.name = (__typeof__(call.name))dlsym(library, QUOTE(name));

@@ -4,7 +4,11 @@ import os
 
 from snugalloc.launch import imports as _imports
 
-__all__ = ["install", "library_path"]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from snugalloc.pausing import Paused
+
+__all__ = ["install", "library_path", "pause", "resume", "set_discardable"]
 
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 _LIBRARY = os.path.join(_FOLDER, "libsnug.so")
@@ -38,3 +42,30 @@ def install() -> None:
         raise SystemExit(f"snug: {binding.last_error()}")
     environment.prepare()
     hooks.add()
+
+
+def pause() -> "Paused":
+    """Saves all live tensors to the host and returns the GPUs' memory, until `resume`.
+
+    No thread may use a GPU during either call. MemoryError means that nothing was paused.
+    """
+    from snugalloc import pausing
+
+    return pausing.pause()
+
+
+def resume(keep_buffers: bool = True) -> None:
+    """Brings the tensors back at their addresses. After MemoryError it can be called again.
+
+    The pinned host memory is kept, which makes the next pause much faster, unless told otherwise.
+    """
+    from snugalloc import pausing
+
+    pausing.resume(keep_buffers)
+
+
+def set_discardable(tensor: object, discardable: bool = True) -> None:
+    """Marks a tensor, such as a KV cache, as not worth saving: `resume` fills it with zeros."""
+    from snugalloc import pausing
+
+    pausing.set_discardable(tensor, discardable)

@@ -21,6 +21,7 @@ class Status(enum.IntEnum):
     """The values of snug_status that Python tells apart. Success is 0."""
 
     OUT_OF_MEMORY = 1
+    HOST_MEMORY = 2
     CAPTURE = 9
     INTERRUPTED = 13
 
@@ -43,9 +44,13 @@ class Stats(ctypes.Structure):
         for name in (
             *("requested", "peak_requested", "live", "pending", "cached", "held", "peak_held"),
             *("limit", "preallocated", "allocations", "frees", "failures", "handles", "mappings"),
-            *("address_space", "waits", "host_live", "host_held", "host_allocated"),
+            *("address_space", "waits", "host_live", "host_held", "host_allocated", "paused"),
         )
     )
+
+
+class PauseResult(ctypes.Structure):
+    _fields_ = (("saved", c_uint64), ("returned", c_uint64), ("stayed", c_uint64))
 
 
 class FrameworkAllocator(ctypes.Structure):
@@ -73,6 +78,10 @@ CALLS: Signatures = {
     "snug_set_limit": (c_int, c_int, c_size_t),
     "snug_get_stats": (c_int, c_int, POINTER(Stats), c_size_t),
     "snug_check": (c_int, c_int),
+    "snug_pause": (c_int, POINTER(PauseResult)),
+    "snug_resume": (c_int,),
+    "snug_set_discardable": (c_int, c_void_p, c_size_t, c_int),
+    "snug_release_pause_buffers": (c_int,),
     "snug_option_at": (POINTER(Option), c_size_t),
     "snug_check_options": (c_int,),
     "snug_account_alloc": (c_int, c_int, POINTER(c_void_p), c_size_t, c_int, c_void_p),

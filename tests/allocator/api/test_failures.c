@@ -1,5 +1,7 @@
-/* Fails each driver call and each host allocation of one scenario in turn. */
+/* Fails each driver call and each host allocation of a scenario in turn. */
 #include "support.h"
+
+#include "snug_framework.h"
 
 enum { NOT_REACHED = 77 };
 typedef enum { DRIVER_ERROR, DRIVER_OUT_OF_MEMORY, HOST_OUT_OF_MEMORY } failure_kind;
@@ -51,7 +53,17 @@ static void release(block block) {
     STEP(snug_free(block.ptr));
 }
 
-static int scenario(void *unused) {
+static int conclude(void) {
+    STEP(snug_preallocate(0, 0));
+    STEP(snug_empty_cache(0));
+    simgpu_ledger ledger = ledger_of(0);
+    assert_int_equal(stats_of(0).held + ledger.bytes + ledger.handles + ledger.mappings, 0);
+    assert_in_range(ledger.peak_bytes, 1, 16 * MIB);
+    assert_int_equal(ledger.address_space, stats_of(0).address_space + stats_of(1).address_space);
+    return countdown ? NOT_REACHED : 0;
+}
+
+static int use_streams(void *unused) {
     (void)unused;
     libc.calloc = failing_calloc;
     CUstream transient = new_stream(), lasting = new_stream();
@@ -69,16 +81,98 @@ static int scenario(void *unused) {
     STEP(snug_trim(0, 0));
     release(small);
     release(pin);
-    STEP(snug_preallocate(0, 0));
     STEP(snug_trim(0, 0));
-    simgpu_ledger ledger = ledger_of(0);
-    assert_int_equal(stats_of(0).held + ledger.bytes + ledger.handles + ledger.mappings, 0);
-    assert_in_range(ledger.peak_bytes, 1, 16 * MIB);
-    assert_int_equal(ledger.address_space, stats_of(0).address_space + stats_of(1).address_space);
-    return countdown ? NOT_REACHED : 0;
+    return conclude();
 }
 
-static void sweep(void) {
+/* use_streams covers the failures of a device's start. */
+static void start_unarmed(void) {
+    give(take(1, NULL));
+    OK(snug_check(1));
+    libc.calloc = failing_calloc;
+}
+
+/* A user's allocator is outside snug, so its own calls do not fail. */
+static void *users_alloc(void *context, size_t size, void *stream) {
+    CUdeviceptr address = 0;
+    (void)context, (void)stream;
+    disarm(SNUG_OK);
+    OK(cuMemAlloc(&address, size));
+    arm();
+    return (void *)address;
+}
+
+static void users_free(void *context, void *ptr, size_t size, void *stream) {
+    (void)context, (void)size, (void)stream;
+    disarm(SNUG_OK);
+    OK(cuMemFree((CUdeviceptr)ptr));
+    arm();
+}
+
+static block allocate_in(snug_pool_id id, size_t size) {
+    block block = {.size = size};
+    STEP(snug_pool_alloc(SNUG_ACCOUNT_NONE, &block.ptr, size, 0, NULL, id, SNUG_POOL_GROW));
+    simgpu_claim((CUdeviceptr)block.ptr, size);
+    work_on(block.ptr, size, NULL);
+    return block;
+}
+
+static int use_pools_and_sharing(void *unused) {
+    const snug_pool_id own = {1, 0}, users = {2, 0};
+    snug_ticket ticket;
+    void *opened;
+    (void)unused;
+    start_unarmed();
+    release(allocate(6 * MIB, NULL));
+    STEP(snug_pool_retain(0, own, NULL));
+    STEP(snug_pool_retain(0, users, &(snug_pool_source){users_alloc, users_free, NULL}));
+    STEP(snug_pool_begin(0, NULL));
+    release(allocate_in(own, 4 * MIB));
+    block pooled = allocate_in(own, 10 * MIB);
+    STEP(snug_pool_end(0));
+    release(allocate_in(users, 100));
+    STEP(snug_share(pooled.ptr, &ticket));
+    STEP(snug_open_shared(&ticket, 0, &opened));
+    STEP(snug_close_shared(0, opened));
+    release(pooled);
+    STEP(snug_pool_release(0, users));
+    STEP(snug_pool_empty(0, users));
+    STEP(snug_pool_release(0, own));
+    release(allocate(16 * MIB, NULL));
+    return conclude();
+}
+
+static void assert_holds(block block, unsigned char value) {
+    unsigned char ends[2];
+    OK(cuMemcpyDtoH(&ends[0], (CUdeviceptr)block.ptr, 1));
+    OK(cuMemcpyDtoH(&ends[1], (CUdeviceptr)block.ptr + block.size - 1, 1));
+    assert_true(ends[0] == value && ends[1] == value);
+}
+
+static int pause_and_resume(void *unused) {
+    block blocks[4];
+    (void)unused;
+    start_unarmed();
+    for (size_t i = 0; i < COUNT(blocks); i++) {
+        blocks[i] = allocate(i ? 7 * MIB / 2 : 100, NULL);
+        OK(cuMemsetD8Async((CUdeviceptr)blocks[i].ptr, (unsigned char)(7 + i), blocks[i].size,
+                           NULL));
+        simgpu_unclaim((CUdeviceptr)blocks[i].ptr, 1);
+    }
+    STEP(snug_pause(NULL));
+    assert_int_equal(ledger_of(0).bytes, 0);
+    STEP(snug_free(blocks[2].ptr));
+    STEP(snug_resume());
+    for (size_t i = 0; i < COUNT(blocks); i++) {
+        if (i == 2) continue;
+        assert_holds(blocks[i], (unsigned char)(7 + i));
+        STEP(snug_free(blocks[i].ptr));
+    }
+    STEP(snug_release_pause_buffers());
+    return conclude();
+}
+
+static void sweep(int (*scenario)(void *)) {
     set("SIMGPU_DEVICES", "2");
     set("SNUG_LIMIT", "16M");
     set("CMOCKA_TEST_ABORT", "1");
@@ -93,17 +187,28 @@ static void sweep(void) {
 
 TEST(with_aliasing) {
     set("SNUG_PREALLOCATE", "0:2M");
-    sweep();
+    sweep(use_streams);
 }
 
 TEST(without_aliasing) {
     set("SNUG_ALIASING", "off");
-    sweep();
+    sweep(use_streams);
 }
 
 TEST(on_segments) {
     set("SIMGPU_VIRTUAL_MEMORY", "0");
-    sweep();
+    sweep(use_streams);
 }
 
-RUN_TESTS(CASE(with_aliasing), CASE(without_aliasing), CASE(on_segments))
+TEST(with_pools_and_sharing) {
+    set("SIMGPU_BYTES", "1");
+    sweep(use_pools_and_sharing);
+}
+
+TEST(through_a_pause) {
+    set("SIMGPU_BYTES", "1");
+    sweep(pause_and_resume);
+}
+
+RUN_TESTS(CASE(with_pools_and_sharing), CASE(through_a_pause), CASE(with_aliasing),
+          CASE(without_aliasing), CASE(on_segments))

@@ -93,6 +93,48 @@ TEST(a_pools_own_source_is_within_the_limit) {
     assert_int_equal(ledger_of(0).peak_bytes, 64 * MIB);
 }
 
+/* Addresses with nothing behind them, as when an inference engine has put its memory to sleep. */
+static void *sleeping_alloc(void *bytes, size_t size, void *stream) {
+    CUdeviceptr address;
+    (void)stream;
+    OK(cuMemAddressReserve(&address, size, 0, 0, 0));
+    *(size_t *)bytes += size;
+    return (void *)address;
+}
+
+static void sleeping_free(void *bytes, void *ptr, size_t size, void *stream) {
+    (void)stream;
+    OK(cuMemAddressFree((CUdeviceptr)ptr, size));
+    *(size_t *)bytes -= size;
+}
+
+TEST(without_a_limit_it_may_sleep_or_exceed_the_card_and_packs_medium_blocks) {
+    size_t bytes = 0;
+    void *ptr;
+    set("SIMGPU_SIZE", "1GiB");
+    OK(snug_account_set_fraction(SNUG_ACCOUNT_PYTORCH, 0, 1));
+    OK(snug_pool_retain(0, ID, &(snug_pool_source){sleeping_alloc, sleeping_free, &bytes}));
+    for (int i = 0; i < 800; i++)
+        OK(snug_pool_alloc(SNUG_ACCOUNT_PYTORCH, &ptr, 2304 * KIB, 0, NULL, ID, SNUG_POOL_GROW));
+    assert_int_equal(bytes, 2000 * MIB);
+    OK(snug_pool_alloc(SNUG_ACCOUNT_PYTORCH, &ptr, 2 * GIB, 0, NULL, ID, SNUG_POOL_GROW));
+    give(take(GIB, NULL));
+    assert_int_equal(stats_of(0).held, bytes + GIB);
+}
+
+TEST(emptying_a_pool_returns_only_as_much_as_it_had) {
+    give(take(GIB, NULL));
+    OK(snug_pool_retain(0, ID, NULL));
+    give(from_pool(100 * MIB, NULL));
+    uint64_t held = stats_of(0).held;
+    OK(snug_pool_release(0, ID));
+    OK(snug_pool_empty(0, ID));
+    assert_int_equal(stats_of(0).held, held - 100 * MIB);
+    uint64_t maps = ledger_of(0).maps;
+    take(GIB, NULL);
+    assert_int_equal(ledger_of(0).maps, maps);
+}
+
 TEST(random_use_of_pools_keeps_every_invariant) {
     void *blocks[32] = {0};
     uint64_t seed = 1;
@@ -166,5 +208,7 @@ TEST(each_side_refuses_another_user) {
 RUN_TESTS(CASE(a_graphs_memory_stays_put_until_its_pool_is_released),
           CASE(a_block_can_be_put_back_at_its_address),
           CASE(a_pools_own_source_is_within_the_limit),
+          CASE(without_a_limit_it_may_sleep_or_exceed_the_card_and_packs_medium_blocks),
+          CASE(emptying_a_pool_returns_only_as_much_as_it_had),
           CASE(random_use_of_pools_keeps_every_invariant),
           CASE(a_ticket_opens_its_own_block_and_nothing_else), CASE(each_side_refuses_another_user))

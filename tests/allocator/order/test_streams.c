@@ -197,6 +197,49 @@ TEST(a_stream_that_never_finishes_ends_in_an_error) {
     assert_int_equal(stats_of(0).live, 64 * MIB);
 }
 
+static bool open_after_a_minute(void) {
+    gate = libc.now_ns() > 60000000000;
+    return false;
+}
+
+static bool interrupt_after_a_minute(void) { return libc.now_ns() > 60000000000; }
+
+static snug_status pytorch_behind_a_blocked_stream(bool (*check)(void)) {
+    void *ptr;
+    set("SNUG_LIMIT", "128M");
+    use_fast_clock();
+    snug_set_interrupt_check(check);
+    CUstream blocked = new_lasting_stream();
+    simgpu_block_stream(blocked, &gate);
+    give(take(128 * MIB, blocked));
+    return snug_account_alloc(SNUG_ACCOUNT_PYTORCH, &ptr, 64 * MIB, 0, NULL);
+}
+
+TEST(pytorch_waits_for_as_long_as_it_takes) {
+    OK(pytorch_behind_a_blocked_stream(open_after_a_minute));
+}
+
+TEST(unless_it_is_interrupted) {
+    FAILS(pytorch_behind_a_blocked_stream(interrupt_after_a_minute), SNUG_ERROR_INTERRUPTED,
+          "interrupted");
+    assert_int_equal(stats_of(0).live, 0);
+}
+
+TEST(a_block_freed_during_a_capture_comes_back_after_its_stream_has_gone) {
+    CUgraph graph;
+    set("SNUG_LIMIT", "128M");
+    CUstream captured = new_stream();
+    void *block = take(128 * MIB, captured);
+    simgpu_unclaim((CUdeviceptr)block, 1);
+    OK(cuStreamBeginCapture(captured, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    OK(snug_free_eventually(block));
+    OK(cuStreamEndCapture(captured, &graph));
+    OK(cuGraphDestroy(graph));
+    OK(cuStreamDestroy(captured));
+    assert_int_equal(stats_of(0).pending, 128 * MIB);
+    take(128 * MIB, NULL);
+}
+
 TEST(a_blocked_stream_does_not_hold_up_the_others) {
     set("SNUG_LIMIT", "128M");
     CUstream blocked = new_lasting_stream();
@@ -246,6 +289,8 @@ RUN_TESTS(CASE(a_stream_reuses_its_own_memory_at_once),
           CASE(a_wait_lets_other_threads_allocate),
           CASE(a_busy_stream_cannot_starve_a_waiting_call),
           CASE(a_stream_that_never_finishes_ends_in_an_error),
+          CASE(pytorch_waits_for_as_long_as_it_takes), CASE(unless_it_is_interrupted),
+          CASE(a_block_freed_during_a_capture_comes_back_after_its_stream_has_gone),
           CASE(a_blocked_stream_does_not_hold_up_the_others),
           CASE(a_captured_stream_is_refused_and_its_capture_survives),
           CASE(other_streams_go_on_during_a_capture))

@@ -140,6 +140,36 @@ TEST(a_device_without_virtual_memory_gets_segments) {
     fill_and_refill();
 }
 
+static bool is_plain(const void *ptr) {
+    return cuIpcGetMemHandle(&(CUipcMemHandle){0}, (CUdeviceptr)ptr) == CUDA_SUCCESS;
+}
+
+TEST(plain_and_mapped_memory_can_take_turns_on_a_full_card) {
+    set("SIMGPU_SIZE", "1GiB");
+    for (int round = 0; round < 4; round++) {
+        void *block = take(900 * MIB, NULL);
+        assert_int_equal(is_plain(block), round % 2);
+        assert_int_equal(snug_mapped_bytes_live(), round % 2 ? 0 : 900 * MIB);
+        give(block);
+        if (round % 2)
+            snug_prefer_mapped_memory();
+        else
+            OK(snug_prefer_plain_memory("a test asks for it"));
+    }
+}
+
+static int is_plain_under(void *choice) {
+    set("SNUG_VIRTUAL_MEMORY", choice);
+    if (strstr(choice, "on")) OK(snug_prefer_plain_memory("a test asks for it"));
+    return is_plain(take(MIB, NULL));
+}
+
+TEST(the_variable_chooses_outright) {
+    assert_int_equal(in_child(is_plain_under, " Off "), 1);
+    assert_int_equal(in_child(is_plain_under, "on"), 0);
+    assert_int_equal(in_child(is_plain_under, "AUTO"), 0);
+}
+
 TEST(a_refused_reservation_is_retried_smaller) {
     set("SIMGPU_SIZE", "1GiB");
     set("SIMGPU_LARGEST_RESERVATION", "950MiB");
@@ -208,6 +238,7 @@ RUN_TESTS(CASE(small_blocks_are_aligned_and_packed), CASE(neighbours_coalesce_an
           CASE(the_warm_path_calls_neither_the_driver_nor_the_host),
           CASE(stale_aliases_and_addresses_stay_bounded),
           CASE(a_device_without_virtual_memory_gets_segments),
-          CASE(a_refused_reservation_is_retried_smaller), CASE(size_zero_and_null_are_fine),
-          CASE(bad_requests_leave_the_heap_intact), CASE(statistics_count_and_suit_any_struct_size),
-          CASE(the_invariant_check_notices_damage))
+          CASE(plain_and_mapped_memory_can_take_turns_on_a_full_card),
+          CASE(the_variable_chooses_outright), CASE(a_refused_reservation_is_retried_smaller),
+          CASE(size_zero_and_null_are_fine), CASE(bad_requests_leave_the_heap_intact),
+          CASE(statistics_count_and_suit_any_struct_size), CASE(the_invariant_check_notices_damage))

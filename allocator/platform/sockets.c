@@ -1,4 +1,4 @@
-#include "process/sharing.h"
+#include "platform/sockets.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -13,14 +13,14 @@ typedef union {
     char bytes[CMSG_SPACE(sizeof(int))];
 } descriptor_message;
 
-socklen_t sharing_address(uint64_t server, struct sockaddr_un *address) {
+socklen_t socket_address(uint64_t server, struct sockaddr_un *address) {
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};
     int length =
         snprintf(address->sun_path + 1, sizeof address->sun_path - 1, "snug-%016" PRIx64, server);
     return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
 }
 
-bool sharing_vet(int connection) {
+bool socket_vet(int connection) {
     struct timeval limit = {.tv_sec = TIME_LIMIT_SECONDS};
     struct ucred other;
     socklen_t size = sizeof other;
@@ -37,22 +37,22 @@ static struct msghdr envelope(struct iovec *content, descriptor_message *control
                            .msg_controllen = sizeof *control};
 }
 
-bool sharing_send(int connection, const piece *piece, int descriptor) {
+bool socket_send(int connection, const void *bytes, size_t size, int descriptor) {
     descriptor_message control = {.header = {.cmsg_len = CMSG_LEN(sizeof descriptor),
                                              .cmsg_level = SOL_SOCKET,
                                              .cmsg_type = SCM_RIGHTS}};
-    struct iovec content = {(void *)piece, sizeof *piece};
+    struct iovec content = {(void *)bytes, size};
     struct msghdr message = envelope(&content, &control);
     memcpy(CMSG_DATA(&control.header), &descriptor, sizeof descriptor);
-    return sendmsg(connection, &message, MSG_NOSIGNAL) == sizeof *piece;
+    return sendmsg(connection, &message, MSG_NOSIGNAL) == (ssize_t)size;
 }
 
-int sharing_receive(int connection, piece *piece) {
+int socket_receive(int connection, void *bytes, size_t size) {
     descriptor_message control = {0};
-    struct iovec content = {piece, sizeof *piece};
+    struct iovec content = {bytes, size};
     struct msghdr message = envelope(&content, &control);
     int descriptor = -1;
-    if (TEMP_FAILURE_RETRY(recvmsg(connection, &message, MSG_CMSG_CLOEXEC)) == sizeof *piece &&
+    if (TEMP_FAILURE_RETRY(recvmsg(connection, &message, MSG_CMSG_CLOEXEC)) == (ssize_t)size &&
         control.header.cmsg_type == SCM_RIGHTS)
         memcpy(&descriptor, CMSG_DATA(&control.header), sizeof descriptor);
     return descriptor;
