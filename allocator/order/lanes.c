@@ -192,23 +192,23 @@ snug_status lanes_poll(lanes *lanes) {
     return SNUG_OK;
 }
 
-static snug_status catch_up(lanes *lanes, lane *lane) {
+static snug_status catch_up(lanes *lanes, lane *lane, bool may_query) {
     TRY(fence_poll(&lane->fence));
     if (!lane->lasting || !holds_up_memory(lanes, lane)) return SNUG_OK;
     uint64_t now = lanes->clock;
-    if (!lane->fence.count && driver.cuStreamQuery)
+    if (may_query && !lane->fence.count && driver.cuStreamQuery)
         TRY(fence_pass_if_idle(&lane->fence, &lanes->clock));
     return mark_if_needed(lanes, lane, lane->fence.passed < now);
 }
 
 snug_status lanes_catch_up(lanes *lanes, lane *own, size_t others) {
-    if (!own->pool && own != &lanes->common) TRY(catch_up(lanes, own));
+    if (!own->pool && own != &lanes->common) TRY(catch_up(lanes, own, true));
     for (size_t seen = 0; seen < lanes->count && others; seen++) {
         lane *lane = lanes->next_in_turn ? lanes->next_in_turn : lanes->all;
         lanes->next_in_turn = lane->next;
         if (lane == own || !(lane->fence.count || (lane->lasting && holds_up_memory(lanes, lane))))
             continue;
-        TRY(catch_up(lanes, lane));
+        TRY(catch_up(lanes, lane, !own->pool)); /* a pool may be growing within a capture */
         others--;
     }
     note_all_passed(lanes);

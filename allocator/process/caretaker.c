@@ -35,9 +35,11 @@ static bool has_spare_memory(const heap *heap) {
            max_of(heap->usage.live, heap->limits.preallocated) + heap_granule(heap);
 }
 
-/* This thread records nothing on the program's streams, where an event could land in a capture. It
- * asks whether they have finished and, in case they never have, lets the next caller mark them. */
+/* For idle release this thread records nothing on the program's streams, where an event could land
+ * in a capture. It asks whether they have finished and, in case they never have, lets the next caller
+ * mark them. No caller comes to the host's heap once overflow has ended. */
 static snug_status learn_progress(heap *heap, uint64_t stamp) {
+    if (heap->backing.own.is_host) return lanes_mark(&heap->lanes);
     for (lane *lane = heap->lanes.all; lane && !heap->pools.captures; lane = lane->next) {
         if (!lane->lasting || lane->fence.marked >= stamp) continue;
         TRY(fence_pass_if_idle(&lane->fence, &heap->lanes.clock));

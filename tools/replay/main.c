@@ -90,9 +90,9 @@ static void print_result(const trace *trace, const play_settings *settings,
         print_number("stalls", ledger->stalls);
         print_number("peak_mappings", ledger->peak_mappings);
         print_number("address_space", ledger->address_space);
-        if (settings->empties) print_number("kept_bytes", result->kept_bytes);
         print_number("last_mapping_step", result->last_map_step);
     }
+    if (settings->empties) print_number("kept_bytes", result->kept_bytes);
     if (fit->smallest) print_number("smallest_capacity", fit->smallest);
     if (fit->scanned) {
         print_number("scanned", fit->scanned);

@@ -19,7 +19,7 @@ enum { WARM_PASSES = 2, TIMED_PASSES = 5 };
     X(cuDeviceTotalMem)                                                                            \
     X(cuDevicePrimaryCtxRetain)                                                                    \
     X(cuCtxSetCurrent)                                                                             \
-    X(cuStreamCreate) X(cuMemsetD8Async) X(simgpu_read_ledger) X(simgpu_claim) X(simgpu_unclaim)
+    X(cuMemGetInfo) X(cuStreamCreate) X(cuMemsetD8Async) X(simgpu_read_ledger) X(simgpu_claim) X(simgpu_unclaim)
 #define LIBRARY_CALLS(X)                                                                           \
     X(snug_alloc)                                                                                  \
     X(snug_free)                                                                                   \
@@ -124,27 +124,40 @@ static void note_ledger(uint64_t step) {
     result->peak_held = result->ledger.peak_bytes;
 }
 
+static uint64_t free_on_device(void) {
+    size_t free_bytes = 0, total;
+    call.cuMemGetInfo(&free_bytes, &total);
+    return free_bytes;
+}
+
+/* `free_at_start` is what the device had before the first block. */
+static snug_status empty_cache(const trace *trace, uint64_t free_at_start) {
+    snug_status status = call.snug_trim(0, 0);
+    result->kept_bytes += minus_or_zero(free_at_start, free_on_device()) / trace->steps;
+    return status;
+}
+
 static void play_checked(const trace *trace, void **blocks, const play_settings *settings) {
     bool whole = call.snug_get_stats && !settings->searching; /* peers are not checked */
-    uint64_t step = 1;
+    uint64_t step = 1, free_at_start = free_on_device();
     for (const event *event = trace->events; event < trace->events + trace->count; event++) {
         result->failed_line = event->line;
         if (event->kind == EVENT_FREE) work_on(event, blocks[event->slot], whole);
         snug_status status = apply(event, blocks);
-        bool empties = settings->empties && event->kind == EVENT_STEP;
-        if (empties) status = call.snug_trim(0, 0);
+        if (settings->empties && event->kind == EVENT_STEP) status = empty_cache(trace, free_at_start);
         if (event->kind == EVENT_STEP || status != SNUG_OK) note_ledger(step++);
-        if (empties) result->kept_bytes += result->ledger.bytes / trace->steps;
         must(status);
         if (event->kind == EVENT_ALLOC) work_on(event, blocks[event->slot], whole);
     }
     note_ledger(step);
 }
 
-static uint64_t play_plain(const trace *trace, void **blocks) {
+static uint64_t play_plain(const trace *trace, void **blocks, bool empties) {
+    uint64_t free_at_start = free_on_device();
     uint64_t start = now_ns();
     for (const event *event = trace->events; event < trace->events + trace->count; event++) {
         snug_status status = apply(event, blocks);
+        if (empties && event->kind == EVENT_STEP) status = empty_cache(trace, free_at_start);
         if (status != SNUG_OK) result->failed_line = event->line;
         must(status);
     }
@@ -159,9 +172,9 @@ static void play_timed(const trace *trace, void **blocks) {
     /* The C library's locks skip their atomic operations until there has been a second thread. */
     pthread_t thread;
     if (pthread_create(&thread, NULL, do_nothing, NULL) || pthread_join(thread, NULL)) abort();
-    for (int pass = 0; pass < WARM_PASSES; pass++) result->elapsed_ns = play_plain(trace, blocks);
+    for (int pass = 0; pass < WARM_PASSES; pass++) result->elapsed_ns = play_plain(trace, blocks, false);
     for (int pass = 0; pass < TIMED_PASSES; pass++)
-        result->elapsed_ns = min_of(result->elapsed_ns, play_plain(trace, blocks));
+        result->elapsed_ns = min_of(result->elapsed_ns, play_plain(trace, blocks, false));
 }
 
 static _Noreturn void play_in_child(const trace *trace, const play_settings *settings) {
@@ -174,9 +187,9 @@ static _Noreturn void play_in_child(const trace *trace, const play_settings *set
     } else if (result->simulated) {
         play_checked(trace, blocks, settings);
     } else {
-        snug_stats stats;
-        result->elapsed_ns = play_plain(trace, blocks);
-        must(call.snug_get_stats(0, &stats, sizeof stats));
+        snug_stats stats = {0};
+        result->elapsed_ns = play_plain(trace, blocks, settings->empties);
+        if (call.snug_get_stats) must(call.snug_get_stats(0, &stats, sizeof stats));
         result->peak_held = stats.peak_held;
     }
     stop(SNUG_OK, "");

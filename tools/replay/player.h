@@ -12,7 +12,7 @@ typedef struct {
     uint64_t capacity;     /* 0: the whole device */
     bool timed;            /* repeat with no work on the device, and time the calls */
     bool pooled;           /* all blocks come from one private pool */
-    bool empties;          /* simulated only: trim at the end of each step */
+    bool empties;          /* trim at the end of each step */
     bool searching;        /* one of many plays, of which only the outcome matters */
 } play_settings;
 
