@@ -11,15 +11,17 @@
 
 /* Each of these divides the quantity that its comment names. */
 enum {
-    HEADROOM_SHARE = 64,     /* the device; on an H100, NCCL alone takes 564 MiB */
-    PAGE_SHARE = 200,        /* the capacity */
-    TIGHT_SHARE = 9,         /* the capacity: with less to spare, it is nearly full */
-    FULL_SHARE = 50,         /* the capacity: with less to spare, pages are single granules */
-    SLACK_SHARE = 2,         /* the peak */
-    WHOLE_SLACK_SHARE = 8,   /* the peak */
-    WHOLE_EXCESS_SHARE = 10, /* the growth since the last trim */
-    ROUNDING_SHARE = 1024,   /* the blocks that have had exact ends */
-    REGROWTH_SHARE = 8       /* what was live at the last trim */
+    HEADROOM_SHARE = 64,      /* the device; on an H100, NCCL alone takes 564 MiB */
+    LARGE_PAGE_SHARE = 600,   /* the capacity */
+    MEDIUM_PAGE_SHARE = 1600, /* the capacity */
+    REGROWN_PAGE_SHARE = 200, /* the capacity */
+    TIGHT_SHARE = 9,          /* the capacity: with less to spare, it is nearly full */
+    FULL_SHARE = 50,          /* the capacity: with less to spare, pages are single granules */
+    SLACK_SHARE = 2,          /* the peak */
+    WHOLE_SLACK_SHARE = 8,    /* the peak */
+    WHOLE_EXCESS_SHARE = 10,  /* the growth since the last trim */
+    ROUNDING_SHARE = 1024,    /* the blocks that have had exact ends */
+    REGROWTH_SHARE = 8        /* what was live at the last trim */
 };
 
 /* A window of recent peaks lasts until this many times the device has been allocated. */
@@ -92,8 +94,11 @@ static uint64_t page_bytes(const budget *budget, const heap *heap, const room *r
     uint64_t capacity = capacity_of(heap, room), granule = heap_granule(heap), page = usual[zone];
     if (zone == ZONE_FINE && to_spare(budget, heap, room, size) < capacity / FULL_SHARE)
         return granule;
-    while (page > capacity / PAGE_SHARE) page = round_down(page / 2, granule);
-    return max_of(granule, round_down(page, granule));
+    /* Growth that follows a trim may recur with every step, so there its time counts for more. */
+    uint64_t share = budget->since_trim.live_at_start ? REGROWN_PAGE_SHARE
+                     : zone < ZONE_LARGE              ? MEDIUM_PAGE_SHARE
+                                                      : LARGE_PAGE_SHARE;
+    return max_of(granule, round_down(min_of(page, capacity / share), granule));
 }
 
 /* A page that has moved is likely to move again, so each byte moved allows one of growth instead.
@@ -134,8 +139,11 @@ layout budget_layout(const budget *budget, const heap *heap, const room *room, z
     uint64_t peak = max_of(budget->since_trim.high_water, heap->usage.live + size);
     bool may_be_exact = can_move && !is_regrowth(budget, heap, size);
     if (may_be_exact && gets_own_handles(budget, heap, size, peak)) zone = ZONE_WHOLE;
-    /* What a job loads may be dropped piecemeal, and PyTorch's default then frees each piece. */
-    bool is_loading = may_be_exact && zone == ZONE_LARGE && is_growth(budget, heap, size);
+    /* What a job loads may be dropped piecemeal, and PyTorch's default then frees each piece.
+     * Until memory has had to move or been trimmed, all growth is taken for loading. */
+    bool is_loading = may_be_exact && zone == ZONE_LARGE &&
+                      (is_growth(budget, heap, size) ||
+                       !(budget->since_trim.live_at_start || budget->since_trim.moved_bytes));
     return (layout){.zone = zone,
                     .page = page_bytes(budget, heap, room, zone, size),
                     .ends_exactly = zone == ZONE_WHOLE || is_loading,

@@ -98,6 +98,9 @@ static snug_status largest_for(const fill *fill, const span *vacancy, uint64_t *
         return SNUG_OK;
     }
     uint64_t limit = min_of(span_end(vacancy), vacancy->address + layout->page);
+    /* What a pool takes it keeps, and there may be hundreds of them. */
+    if (fill->request->lane->pool && fill->request->size >= LARGE_BLOCK_BYTES)
+        limit = min_of(limit, end);
     TRY(clear(fill, end, &limit));
     *largest = limit - vacancy->address;
     return SNUG_OK;

@@ -36,8 +36,8 @@ static bool has_spare_memory(const heap *heap) {
 }
 
 /* For idle release this thread records nothing on the program's streams, where an event could land
- * in a capture. It asks whether they have finished and, in case they never have, lets the next caller
- * mark them. No caller comes to the host's heap once overflow has ended. */
+ * in a capture. It asks whether they have finished and, in case they never have, lets the next
+ * caller mark them. No caller comes to the host's heap once overflow has ended. */
 static snug_status learn_progress(heap *heap, uint64_t stamp) {
     if (heap->backing.own.is_host) return lanes_mark(&heap->lanes);
     for (lane *lane = heap->lanes.all; lane && !heap->pools.captures; lane = lane->next) {

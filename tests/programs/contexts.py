@@ -1,4 +1,4 @@
-"""PyTorch's green contexts. Work is held back, so that memory which changed hands too early shows."""
+"""PyTorch's green contexts. Work is held back, so that memory which is reused too early shows."""
 
 import torch
 from device import block, delay_current_stream, filled, holds

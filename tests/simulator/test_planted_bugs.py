@@ -7,12 +7,17 @@ NO_POOLS = """int snug_pool_alloc(int account, void **ptr, size_t size, int devi
     return REAL(snug_account_alloc)(account, ptr, size, device, NULL); }"""
 SHIFTED = """int snug_open_shared(void *ticket, int device, char **ptr) {
     int status = REAL(snug_open_shared)(ticket, device, ptr); *ptr += 512; return status; }"""
+NO_PEERS = NOTHING("snug_torch_prepare") + NOTHING("snug_connect_peers")
+NO_PEERS += "int snug_has_peer_access(void) { return 1; }"
 TWO_DEVICES = {"SIMGPU_DEVICES": "2"}
 BUGS = [
     ("basics.record_stream", NOTHING("snug_record_stream"), {}),
     ("basics.fraction", NOTHING("snug_account_set_fraction"), {"SNUG_LIMIT": "4GiB"}),
     ("basics.unrecorded_consumer", NOTHING("snug_torch_prepare"), {}),
-    ("basics.two_devices", NOTHING("snug_torch_prepare"), TWO_DEVICES),
+    (
+        "basics.two_devices",
+        NO_PEERS, TWO_DEVICES,
+    ),
     ("basics.empty_cache", NOTHING("snug_empty_cache"), {}),
     ("figures.cudnn_benchmark", NOTHING("snug_empty_cache"), {}),
     ("figures.statistics", NOTHING("snug_account_reset"), {}),

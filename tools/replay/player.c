@@ -19,7 +19,8 @@ enum { WARM_PASSES = 2, TIMED_PASSES = 5 };
     X(cuDeviceTotalMem)                                                                            \
     X(cuDevicePrimaryCtxRetain)                                                                    \
     X(cuCtxSetCurrent)                                                                             \
-    X(cuMemGetInfo) X(cuStreamCreate) X(cuMemsetD8Async) X(simgpu_read_ledger) X(simgpu_claim) X(simgpu_unclaim)
+    X(cuMemGetInfo)                                                                                \
+    X(cuStreamCreate) X(cuMemsetD8Async) X(simgpu_read_ledger) X(simgpu_claim) X(simgpu_unclaim)
 #define LIBRARY_CALLS(X)                                                                           \
     X(snug_alloc)                                                                                  \
     X(snug_free)                                                                                   \
@@ -144,7 +145,8 @@ static void play_checked(const trace *trace, void **blocks, const play_settings 
         result->failed_line = event->line;
         if (event->kind == EVENT_FREE) work_on(event, blocks[event->slot], whole);
         snug_status status = apply(event, blocks);
-        if (settings->empties && event->kind == EVENT_STEP) status = empty_cache(trace, free_at_start);
+        if (settings->empties && event->kind == EVENT_STEP)
+            status = empty_cache(trace, free_at_start);
         if (event->kind == EVENT_STEP || status != SNUG_OK) note_ledger(step++);
         must(status);
         if (event->kind == EVENT_ALLOC) work_on(event, blocks[event->slot], whole);
@@ -172,7 +174,8 @@ static void play_timed(const trace *trace, void **blocks) {
     /* The C library's locks skip their atomic operations until there has been a second thread. */
     pthread_t thread;
     if (pthread_create(&thread, NULL, do_nothing, NULL) || pthread_join(thread, NULL)) abort();
-    for (int pass = 0; pass < WARM_PASSES; pass++) result->elapsed_ns = play_plain(trace, blocks, false);
+    for (int pass = 0; pass < WARM_PASSES; pass++)
+        result->elapsed_ns = play_plain(trace, blocks, false);
     for (int pass = 0; pass < TIMED_PASSES; pass++)
         result->elapsed_ns = min_of(result->elapsed_ns, play_plain(trace, blocks, false));
 }

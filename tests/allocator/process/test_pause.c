@@ -62,7 +62,7 @@ TEST(a_stray_kernel_faults) {
 
 TEST(resuming_frees_what_survivors_had_stranded) {
     void *blocks[60];
-    with_real_bytes();
+    set("SIMGPU_BYTES", "1");
     for (size_t i = 0; i < COUNT(blocks); i++) blocks[i] = filled(2 * MIB, 0, (unsigned char)i);
     for (size_t i = 0; i < COUNT(blocks); i++)
         if (i % 5) OK(snug_free(blocks[i]));
