@@ -5,6 +5,8 @@ if(SKBUILD)
   install(FILES ${pytorch_class} include/snug.h include/snug_framework.h integrations/pytorch/prepare.h
           integrations/common/common.h
           DESTINATION snugalloc/pytorch_class)
+  file(GLOB pytorch_mover integrations/pytorch/mover/*)
+  install(FILES ${pytorch_mover} include/snug_moves.h DESTINATION snugalloc/pytorch_mover)
   return()
 endif()
 

@@ -11,6 +11,7 @@ struct CUevent_st {
     bool timed;
     queue *queue; /* NULL until recorded */
     uint64_t number, captured_id;
+    uint64_t time; /* on the modelled clock */
     poll_count polls;
     order of[MAX_STREAMS];
 };
@@ -68,6 +69,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
     CHECK(queue_join_implicit(queue));
     event->queue = queue;
     event->number = queue_append(queue)->number;
+    event->time = queue->busy_until;
     event->polls = (poll_count){0};
     memcpy(event->of, queue->of, (size_t)queue_count * sizeof *event->of);
     return CUDA_SUCCESS;
@@ -84,6 +86,13 @@ CUresult cuEventQuery(CUevent event) {
     CALL;
     CHECK(check_observable(event, "cuEventQuery"));
     return event->queue ? queue_poll(event->queue, event->number, &event->polls) : CUDA_SUCCESS;
+}
+
+/* Without the clock work has no duration, but autotuners divide by this one. */
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
+    *milliseconds = clock_runs ? (float)(((double)end->time - (double)start->time) / 1e6) : 1;
+    CHECK(cuEventQuery(start));
+    return cuEventQuery(end);
 }
 
 CUresult cuEventSynchronize(CUevent event) {

@@ -27,14 +27,7 @@ CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priori
     return cuStreamCreate(stream, flags);
 }
 
-/* Simulated work has no duration, but autotuners divide by this one. */
-CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
-    *milliseconds = 1;
-    CHECK(cuEventQuery(start));
-    return cuEventQuery(end);
-}
-
-/* TensorFlow asks for it by its name from before CUDA 12.8, which later headers take over. */
+/* TensorFlow asks for this by its name from before CUDA 12.8, which later headers take over. */
 #if CUDA_VERSION >= 13000
 CUresult elapsed_time_v1(float *, CUevent, CUevent) EXPORTED_AS(cuEventElapsedTime);
 CUresult elapsed_time_v1(float *milliseconds, CUevent start, CUevent end) {

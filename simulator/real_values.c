@@ -42,12 +42,22 @@ CUresult simgpu_write(CUdeviceptr target, const void *source, size_t size) {
     return transfer(target, (unsigned char *)source, size, true);
 }
 
-CUresult simgpu_launch(CUstream stream, const simgpu_range *ranges, size_t count,
-                       int (*replay)(void)) {
+static CUresult declare(CUstream stream, const simgpu_range *ranges, size_t count, work kernel) {
     queue *queue;
     CALL_IF(false);
     CHECK(queue_of(stream, &queue));
-    work kernel = {.kind = WORK_DECLARED, .size = count * sizeof *ranges, .replay = replay};
+    kernel.kind = WORK_DECLARED;
+    kernel.size = count * sizeof *ranges;
     if (count) kernel.staged = memcpy(sim_calloc(kernel.size), ranges, kernel.size);
     return queue_submit(queue, &kernel);
+}
+
+CUresult simgpu_launch(CUstream stream, const simgpu_range *ranges, size_t count,
+                       int (*replay)(void)) {
+    return declare(stream, ranges, count, (work){.replay = replay});
+}
+
+CUresult simgpu_launch_timed(CUstream stream, const simgpu_range *ranges, size_t count,
+                             uint64_t arithmetic_ns) {
+    return declare(stream, ranges, count, (work){.arithmetic_ns = arithmetic_ns});
 }

@@ -168,13 +168,15 @@ typedef struct {
     void *staged; /* `size` bytes that the work owns: a copy's data, or the declared ranges */
     CUhostFn function;
     int (*replay)(void);
+    uint64_t arithmetic_ns;
     bool any_device; /* a peer copy needs no access */
 } work;
 
 typedef struct operation {
     struct operation *next;
     uint64_t number;
-    uint64_t due; /* the submission before which it runs; 0 once the host waits for it */
+    uint64_t due;     /* the submission before which it runs; 0 once the host waits for it */
+    uint64_t ends_at; /* on the modelled clock */
     work work;
     const struct queue *awaited;
     uint64_t awaited_number;
@@ -195,6 +197,7 @@ typedef struct queue {
     const void *thread; /* whose default stream it is, if any thread's */
     bool in_use, blocking, legacy;
     uint64_t id, last, done;
+    uint64_t busy_until; /* on the modelled clock */
     operation *first, *tail;
     order of[MAX_STREAMS];
     struct CUgraph_st *capture;
@@ -219,6 +222,18 @@ typedef struct {
     uint64_t at_work, count;
 } poll_count;
 CUresult queue_poll(const queue *queue, uint64_t number, poll_count *polls);
+
+/* ---- clock.c ---- */
+
+extern bool clock_runs;
+uint64_t clock_now(void);
+void clock_wait_until(uint64_t time);
+
+/* When the queue will have come this far; 0 if it has already. */
+uint64_t clock_end_of(const queue *queue, uint64_t number);
+
+/* Charges the host for the launch, and gives the work's own duration. */
+uint64_t clock_submit(const work *work);
 
 /* ---- idle_device.c ---- */
 

@@ -76,6 +76,27 @@ typedef struct {
 CUresult simgpu_launch(CUstream stream, const simgpu_range *ranges, size_t count,
                        int (*replay)(void));
 
+/* The modelled clock. Speeds are in bytes a nanosecond, which is GB/s. */
+typedef struct {
+    double memory;
+    double link;     /* of a copy to or from the host, each way */
+    double in_place; /* at which a kernel gets through its operands that lie on the host */
+    uint64_t launch_ns;
+} simgpu_speeds;
+
+/* From here on work takes time, which events measure, and large copies carry no data. */
+void simgpu_run_clock(const simgpu_speeds *speeds);
+
+/* Submits a kernel that uses these ranges, and whose arithmetic alone would take this long. */
+CUresult simgpu_launch_timed(CUstream stream, const simgpu_range *ranges, size_t count,
+                             uint64_t arithmetic_ns);
+
+/* Bytes, since the clock started. */
+typedef struct {
+    uint64_t copied_out, copied_in, touched_on_host;
+} simgpu_traffic;
+void simgpu_read_traffic(simgpu_traffic *traffic);
+
 /* Makes this thread's `nth` driver call from now fail, or none for 0. Gives the count it replaces.
  */
 uint64_t simgpu_fail_call(uint64_t nth, CUresult result);

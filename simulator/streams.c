@@ -110,7 +110,9 @@ CUresult queue_of(CUstream stream, queue **found) {
 }
 
 static bool is_ready(const operation *operation) {
-    return operation->due <= submissions + 1 && (!operation->gate || *operation->gate) &&
+    bool is_due =
+        clock_runs ? operation->ends_at <= clock_now() : operation->due <= submissions + 1;
+    return is_due && (!operation->gate || *operation->gate) &&
            (!operation->awaited || operation->awaited->done >= operation->awaited_number);
 }
 
@@ -141,6 +143,7 @@ operation *queue_append(queue *queue) {
     operation *fresh = sim_calloc(sizeof *fresh);
     fresh->number = queue->last = queue->of[queue->index].after = ++operations;
     fresh->due = 1;
+    if (clock_runs) fresh->ends_at = queue->busy_until = max_of(queue->busy_until, clock_now());
     *(queue->first ? &queue->tail->next : &queue->first) = fresh;
     queue->tail = fresh;
     return fresh;
@@ -151,6 +154,7 @@ void queue_await(queue *waiter, const queue *other, uint64_t number, const order
     for (int i = 0; i < queue_count; i++)
         waiter->of[i] = (order){max_of(waiter->of[i].after, of[i].after),
                                 max_of(waiter->of[i].separated, of[i].separated)};
+    if (clock_runs) waiter->busy_until = max_of(waiter->busy_until, clock_end_of(other, number));
     operation *wait = queue_append(waiter);
     wait->awaited = other;
     wait->awaited_number = number;
@@ -196,6 +200,7 @@ CUresult queue_submit(queue *queue, const work *work) {
     }
     operation *submitted = queue_append(queue);
     submitted->work = *work;
+    if (clock_runs) submitted->ends_at = queue->busy_until += clock_submit(work);
     submissions++;
     submitted->due = submissions + 1 + lag_of(queue);
     hazards_begin(queue, submitted);
@@ -208,6 +213,7 @@ CUresult queue_submit(queue *queue, const work *work) {
 }
 
 void queue_hurry(const queue *queue, uint64_t number) {
+    if (clock_runs) clock_wait_until(clock_end_of(queue, number));
     hurry(queue, number);
     advance();
 }
@@ -251,7 +257,7 @@ CUresult queue_poll(const queue *queue, uint64_t number, poll_count *polls) {
     if (queue->done < number) advance();
     if (queue->done >= number) return CUDA_SUCCESS;
     if (polls->at_work != submissions) *polls = (poll_count){.at_work = submissions};
-    if (++polls->count >= POLLS_OF_A_WAIT) stall(queue, queue->last);
+    if (++polls->count >= POLLS_OF_A_WAIT) stall(queue, clock_runs ? number : queue->last);
     return queue->done >= number ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 

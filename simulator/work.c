@@ -8,7 +8,11 @@ struct CUfunc_st {
     work_kind kind;
 };
 
+/* The clock models jobs that are too large for their bytes to be kept. */
+static bool is_only_timed(const work *work) { return clock_runs && work->size > 64 * KIB; }
+
 static void run_copy(const work *work) {
+    if (is_only_timed(work)) return;
     for (uint64_t done = 0, size; done < work->size; done += size) {
         size = work->size - done;
         unsigned char *to = work->target ? bytes_at(work->target + done, &size)
@@ -85,7 +89,9 @@ static CUresult copy(CUdeviceptr target, CUdeviceptr source, size_t size, CUstre
         copy.host_target = (void *)target;
     }
     CHECK(queue_submit(queue, &copy));
-    return copy.host_target && !queue->capture ? queue_wait(queue, queue->last) : CUDA_SUCCESS;
+    return copy.host_target && !queue->capture && !is_only_timed(&copy)
+               ? queue_wait(queue, queue->last)
+               : CUDA_SUCCESS;
 }
 
 CUresult cuMemcpyAsync(CUdeviceptr target, CUdeviceptr source, size_t size, CUstream stream) {

@@ -59,6 +59,7 @@ snug_status snug_pool_end(int ordinal) {
     device *device;
     TRY(devices_lock(ordinal, &device));
     device->heap.pools.captures -= device->heap.pools.captures > 0;
+    device->heap.pools.last_ended_at = device->heap.usage.allocated;
     return devices_unlock(device, SNUG_OK);
 }
 

@@ -46,6 +46,15 @@ static void end_use(use *use) {
     libc.free(use);
 }
 
+void frees_forget_use(span *block, CUstream user) {
+    use **link = &block->uses;
+    while (*link && (*link)->lane->fence.stream != user) link = &(*link)->next;
+    use *found = *link;
+    if (!found) return;
+    *link = found->next;
+    end_use(found);
+}
+
 static void begin_pending(heap *heap, span *block, lane *owner, uint64_t stamp) {
     block->state = SPAN_PENDING;
     block->lane = owner;

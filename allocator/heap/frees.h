@@ -6,6 +6,9 @@
 
 snug_status frees_record_use(span *block, lane *user);
 
+/* Takes back a recorded use, once the block's own stream has been ordered behind it. */
+void frees_forget_use(span *block, CUstream user);
+
 /* Frees the block that `link` points to in the order of `owner`, behind its recorded uses. */
 snug_status frees_free(heap *heap, span **link, lane *owner);
 

@@ -25,8 +25,9 @@ typedef struct {
 
 typedef struct {
     struct pool *all;
-    unsigned captures;  /* that have been announced and have not ended */
-    bool synchronizing; /* a thread has left the lock to synchronise the device */
+    unsigned captures;      /* that have been announced and have not ended */
+    uint64_t last_ended_at; /* the bytes that had been allocated when a capture last ended */
+    bool synchronizing;     /* a thread has left the lock to synchronise the device */
 } pools;
 
 /* Why no block may take the warm path at present. */

@@ -30,25 +30,42 @@ CUresult cuStreamGetGreenCtx(CUstream stream, CUgreenCtx *context);
     X(cuMemAddressFree)                                                                            \
     X(cuStreamCreate)                                                                              \
     X(cuStreamDestroy)                                                                             \
-    X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuThreadExchangeStreamCaptureMode) X(cuMemGetInfo)    \
-        X(cuMemAlloc) X(cuMemFree) X(cuMemGetAllocationGranularity) X(cuMemAddressReserve)         \
-            X(cuMemCreate) X(cuMemRelease) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess)             \
-                X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery)                \
-                    X(cuStreamWaitEvent) X(cuStreamIsCapturing)
+    X(cuCtxPushCurrent)                                                                            \
+    X(cuCtxPopCurrent)                                                                             \
+    X(cuThreadExchangeStreamCaptureMode)                                                           \
+    X(cuMemGetInfo)                                                                                \
+    X(cuMemAlloc)                                                                                  \
+    X(cuMemFree)                                                                                   \
+    X(cuMemGetAllocationGranularity)                                                               \
+    X(cuMemAddressReserve)                                                                         \
+    X(cuMemCreate)                                                                                 \
+    X(cuMemRelease)                                                                                \
+    X(cuMemMap)                                                                                    \
+    X(cuMemUnmap)                                                                                  \
+    X(cuMemSetAccess)                                                                              \
+    X(cuEventCreate)                                                                               \
+    X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery) X(cuStreamWaitEvent) X(cuStreamIsCapturing)
 
 /* Either newer than CUDA 11.4, or needed only for peers, pools, sharing or an option. */
 #define DRIVER_OPTIONAL(X)                                                                         \
     X(cuDeviceCanAccessPeer)                                                                       \
+    X(cuMemcpyAsync)                                                                               \
+    X(cuEventElapsedTime)                                                                          \
     X(cuDeviceGetUuid)                                                                             \
     X(cuStreamQuery)                                                                               \
     X(cuCtxSynchronize)                                                                            \
     X(cuMemHostAlloc)                                                                              \
     X(cuMemFreeHost)                                                                               \
     X(cuMemcpyDtoHAsync)                                                                           \
-    X(cuMemcpyHtoDAsync) X(cuMemsetD8Async) X(cuIpcGetMemHandle) X(cuIpcOpenMemHandle)             \
-        X(cuIpcCloseMemHandle) X(cuCtxEnablePeerAccess) X(cuStreamGetGreenCtx)                     \
-            X(cuMemExportToShareableHandle) X(cuMemImportFromShareableHandle) X(cuStreamGetCtx)    \
-                X(cuStreamGetId)
+    X(cuMemcpyHtoDAsync)                                                                           \
+    X(cuMemsetD8Async)                                                                             \
+    X(cuIpcGetMemHandle)                                                                           \
+    X(cuIpcOpenMemHandle)                                                                          \
+    X(cuIpcCloseMemHandle)                                                                         \
+    X(cuCtxEnablePeerAccess)                                                                       \
+    X(cuStreamGetGreenCtx)                                                                         \
+    X(cuMemExportToShareableHandle)                                                                \
+    X(cuMemImportFromShareableHandle) X(cuStreamGetCtx) X(cuStreamGetId)
 
 typedef struct {
 #define DRIVER_MEMBER(name) __typeof__(name) *(name);

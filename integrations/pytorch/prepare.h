@@ -23,6 +23,13 @@ SNUG_API bool snug_torch_is_plugged_in(void);
 /* Of the allocator class, not of libsnug.so. Gives NULL, or why snug cannot take over. */
 SNUG_API const char *snug_torch_install(void);
 
+/* Of the class too: tells PyTorch's observers of a block that it has not allocated, but will free.
+ */
+SNUG_API void snug_torch_adopt(void *ptr);
+
+/* Of the mover's library, which then takes the place of any other mover. */
+SNUG_API void snug_torch_start_moving(void (*adopt)(void *ptr));
+
 #ifdef __cplusplus
 }
 #endif

@@ -14,6 +14,7 @@ template <class T> struct Shape { using type = T; };
 template <class T> using Of = typename Shape<T>::type;
 template <class T> using Plain = std::conditional_t<std::is_enum_v<T>, int, T>;
 template <class T> struct Shape<T *> { using type = Of<std::remove_const_t<T>> *; };
+template <class R, class... P> struct Shape<R (*)(P...)> { using type = void *; };
 template <class R, class... P> struct Shape<R(P...)> {
     using type = Of<Plain<R>>(Of<Plain<P>>...);
 };
@@ -52,6 +53,7 @@ def claims():
             yield f"static_assert(offsetof({name}, {field}) == {getattr(structure, field).offset});"
             yield f"SAME({name}::{field}, {spelled(kind)})"
     calls = {**binding.CALLS, **binding.SHIM_CALLS, **binding.PYTORCH_CLASS_CALLS}
+    calls |= binding.PYTORCH_MOVER_CALLS
     for name, (result, *parameters) in calls.items():
         yield f"SAME({name}, {spelled(result)}({', '.join(map(spelled, parameters))}))"
 

@@ -95,6 +95,9 @@ CALLS: Signatures = {
     "snug_choose_memory": (c_int, c_bool),
     "snug_allow_interrupts": (None, c_bool),
     "snug_raise_interrupt": (None,),
+    "snug_allow_moves": (None, c_bool),
+    "snug_moved_bytes": (c_uint64, c_int),
+    "snug_set_mover_loader": (None, c_void_p),
     "snug_torch_attach": (None,),
     "snug_torch_is_plugged_in": (c_bool,),
 }
@@ -108,6 +111,7 @@ SHIM_CALLS: Signatures = {
 }
 
 PYTORCH_CLASS_CALLS: Signatures = {"snug_torch_install": (c_char_p,)}
+PYTORCH_MOVER_CALLS: Signatures = {"snug_torch_start_moving": (None, c_void_p)}
 
 
 def _load(path: str, calls: Signatures) -> ctypes.CDLL:
@@ -128,6 +132,10 @@ def load_shim() -> ctypes.CDLL:
 
 def load_pytorch_class(path: str) -> ctypes.CDLL:
     return _load(path, PYTORCH_CLASS_CALLS)
+
+
+def load_pytorch_mover(path: str) -> ctypes.CDLL:
+    return _load(path, PYTORCH_MOVER_CALLS)
 
 
 def last_error() -> str:

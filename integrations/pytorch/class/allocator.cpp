@@ -506,3 +506,7 @@ const char *snug_torch_install() {
     }
     return reason.c_str();
 }
+
+void snug_torch_adopt(void *ptr) {
+    if (snug::instance->observers().is_watched()) snug::instance->observers().report_alloc(ptr);
+}

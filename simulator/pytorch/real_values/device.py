@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 
 
-class _Range(ctypes.Structure):
+class Range(ctypes.Structure):
     _fields_ = (("address", c_uint64), ("size", c_uint64), ("writes", c_bool))
 
 
@@ -81,7 +81,7 @@ def launch(
     ranges += [(each.address, each.size, True) for each in writes]
     _check(_runtime.cudaFree(None))  # gives a new thread its context, as any runtime call does
     stream = torch._C._cuda_getCurrentRawStream(torch.cuda.current_device())
-    declared = (_Range * len(ranges))(*ranges)
+    declared = (Range * len(ranges))(*ranges)
     _check(_driver.simgpu_launch(stream, declared, len(ranges), replay and _for_graphs(replay)))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from snugalloc import binding
 from snugalloc.errors import UserError
-from snugalloc.frameworks import pytorch_build, pytorch_settings, shim
+from snugalloc.frameworks import pytorch_build, pytorch_mover, pytorch_settings, shim
 
 _REGISTER_EVERYTHING = (
     "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK",
@@ -31,9 +31,11 @@ def take_over(extension: Any) -> None:
     for variable in _REGISTER_EVERYTHING:
         if os.environ.pop(variable, "0") != "0":
             print(f"snug: {variable} is ignored, since snug may remap memory", file=sys.stderr)
-    if reason := pytorch_build.loaded_class(_folder(extension)).snug_torch_install():
+    allocator = pytorch_build.loaded_class(_folder(extension))
+    if reason := allocator.snug_torch_install():
         raise UserError(f"cannot take over: {reason.decode(errors='replace')}")
     pytorch_settings.watch(extension)
+    pytorch_mover.load_at_first_shortage(extension, allocator)
 
 
 def _check_in_charge(cuda: Any) -> None:

@@ -14,13 +14,28 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from snugalloc import _FOLDER, _LIBRARY, binding
 from snugalloc.errors import UserError
 
 SOURCES = Path(_FOLDER) / "pytorch_class"
 OLDEST = (2, 8)
+
+
+class Part(NamedTuple):
+    """One library that is compiled against PyTorch."""
+
+    name: str
+    folders: tuple[Path, ...]  # of sources, apart from the class's
+    source: Callable[[Path], str]  # the text to compile, given PyTorch's folder
+    options: tuple[str, ...]
+    load: Callable[[str], ctypes.CDLL]
+
+
+CLASS = Part(
+    "allocator", (), lambda _: '#include "allocator.cpp"', ("-O2",), binding.load_pytorch_class
+)
 
 
 def version_of(torch: Path) -> str:
@@ -90,10 +105,8 @@ def _compilers() -> list[list[str]]:
     return list(found.values())
 
 
-def _run(command: list[str]) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(
-        command, capture_output=True, text=True, errors="replace", stdin=subprocess.DEVNULL
-    )
+def _run(command: list[str], text: str = "") -> subprocess.CompletedProcess[str]:
+    return subprocess.run(command, capture_output=True, text=True, errors="replace", input=text)
 
 
 def _runtime_library(compiler: list[str]) -> list[str]:
@@ -107,52 +120,58 @@ def _runtime_library(compiler: list[str]) -> list[str]:
     return []
 
 
-def _compile(torch: Path, compiler: list[str], output: Path) -> None:
+def _compile(torch: Path, part: Part, compiler: list[str], output: Path) -> None:
     version = version_of(torch)
-    release = tuple(int(part) for part in version.split(".")[:2])
+    release = tuple(int(number) for number in version.split(".")[:2])
     if release < OLDEST:
         raise UserError(f"PyTorch {version} is too old for snug: upgrade to 2.8 or later")
     command = [*compiler, "-std=c++17" if release < (2, 12) else "-std=c++20"]
     for folder in (torch / "include", *_cuda_includes(torch)):
         command += ["-isystem", str(folder)]
-    command += ["-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", str(SOURCES / "allocator.cpp")]
-    command += ["-shared", "-o", str(output), f"-L{torch / 'lib'}", "-lc10_cuda", "-lc10", _LIBRARY]
-    print(f"snug: building its allocator for PyTorch {version}, this once", file=sys.stderr)
-    if (done := _run([*command, *_runtime_library(compiler)])).returncode:
+    command += [f"-I{folder}" for folder in (*part.folders, SOURCES)]
+    command += ["-DNDEBUG", "-fPIC", "-fvisibility=hidden"]
+    command += ["-xc++", "-", "-xnone", "-shared", "-o", str(output), f"-L{torch / 'lib'}"]
+    command += [*part.options, "-lc10_cuda", "-lc10", _LIBRARY]
+    print(f"snug: building its {part.name} for PyTorch {version}, this once", file=sys.stderr)
+    if (done := _run([*command, *_runtime_library(compiler)], part.source(torch))).returncode:
         raise UserError(
-            f"its allocator does not compile for PyTorch {version}:\n{done.stderr[-4000:]}"
+            f"its {part.name} does not compile for PyTorch {version}:\n{done.stderr[-4000:]}"
         )
     with output.open("rb") as written:
         os.fsync(written.fileno())
 
 
-def _build(torch: Path, target: Path, problem_of: Callable[[Path], str | None]) -> None:
+def _build(torch: Path, part: Part, target: Path, problem_of: Callable[[Path], str | None]) -> None:
     """Tries each compiler until one gives a library without a problem. Only that one is kept."""
     # The compiler of a build that was killed may still be writing, so each has a file of its own.
     for leftover in target.parent.glob(f"{target.stem}.*.partial"):
         leftover.unlink(missing_ok=True)
     partial, problems = target.with_suffix(f".{os.getpid()}.partial"), []
     for compiler in _compilers():
-        _compile(torch, compiler, partial)
+        _compile(torch, part, compiler, partial)
         if not (problem := problem_of(partial)):
             partial.replace(target)
             return
         partial.unlink()
         problems.append(f"{shlex.join(compiler)}: {problem.replace(f'{partial}: ', '')}")
     raise UserError(
-        f"its allocator for PyTorch compiles but does not load ({'; '.join(problems)}). Set CXX "
+        f"its {part.name} for PyTorch compiles but does not load ({'; '.join(problems)}). Set CXX "
         "to a compiler that is no newer than this Python's libstdc++, or install its libstdc++.a"
     )
 
 
-def built_class(torch: Path, problem_of: Callable[[Path], str | None] = lambda _: None) -> Path:
+def built_class(
+    torch: Path, problem_of: Callable[[Path], str | None] = lambda _: None, part: Part = CLASS
+) -> Path:
     """The library for exactly this build of PyTorch and of snug, from the cache if it is there.
 
     A cached one with a problem, as from a machine with a newer libstdc++, is built anew.
     """
     digest = hashlib.sha256(str((torch / "lib" / "libc10_cuda.so").stat().st_size).encode())
-    for path in [torch / "version.py", Path(__file__), *sorted(SOURCES.iterdir())]:
+    sources = sorted(path for folder in (*part.folders, SOURCES) for path in folder.iterdir())
+    for path in [torch / "version.py", Path(__file__), *sources]:
         digest.update(path.read_bytes())
+    digest.update(repr((part.source(torch), part.options)).encode())
     name = f"{os.uname().machine}-{digest.hexdigest()[:24]}.so"
     for folder in _cache_folders():
         if os.path.exists(folder / name) and _is_trusted(folder) and not problem_of(folder / name):
@@ -161,18 +180,22 @@ def built_class(torch: Path, problem_of: Callable[[Path], str | None] = lambda _
     with target.with_suffix(".lock").open("w") as lock:
         fcntl.lockf(lock, fcntl.LOCK_EX)
         if not target.exists() or problem_of(target):
-            _build(torch, target, problem_of)
+            _build(torch, part, target, problem_of)
     return target
 
 
-def _load_problem(path: Path) -> str | None:
-    try:
-        binding.load_pytorch_class(str(path))
-    except OSError as error:
-        return str(error)
-    return None
+def loaded(torch: Path, part: Part) -> ctypes.CDLL:
+    """PyTorch's libraries must be loaded already."""
+
+    def problem_of(path: Path) -> str | None:
+        try:
+            part.load(str(path))
+        except OSError as error:
+            return str(error)
+        return None
+
+    return part.load(str(built_class(torch, problem_of, part)))
 
 
 def loaded_class(torch: Path) -> ctypes.CDLL:
-    """PyTorch's libraries must be loaded already."""
-    return binding.load_pytorch_class(str(built_class(torch, _load_problem)))
+    return loaded(torch, CLASS)

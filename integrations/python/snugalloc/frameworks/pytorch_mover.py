@@ -1,0 +1,67 @@
+"""Builds and loads the part of the adapter that moves saved activations, once a job overflows."""
+
+from __future__ import annotations
+
+import ctypes
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from snugalloc import _FOLDER, binding
+from snugalloc.errors import UserError
+from snugalloc.frameworks import pytorch_build
+
+SOURCES = Path(_FOLDER) / "pytorch_mover"
+_NODES = "torch/csrc/autograd/generated/Functions.h"
+_DECLARATION = re.compile(
+    r"^struct TORCH_API (\w+) :|^ +(?:std::vector<SavedVariable>|SavedVariable) (\w+);", re.M
+)
+_callbacks: list[object] = []  # the core may call one for as long as the process lives
+
+
+def _source(torch: Path) -> str:
+    """The mover, and a table of where each of PyTorch's nodes keeps its saved tensors."""
+    node, members = "", []
+    for declaration in _DECLARATION.finditer((torch / "include" / _NODES).read_text()):
+        node = declaration[1] or node
+        if declaration[2]:
+            members.append(f"SNUG_SAVED_MEMBER({node}, {declaration[2]}),")
+    if not members:
+        raise UserError(f"it finds no saved tensors in this PyTorch's {_NODES}")
+    return "\n".join(
+        [
+            f'#include "mover.cpp"\n#include <{_NODES}>',
+            "using namespace torch::autograd::generated;",
+            "const snug::SavedMember snug::kSavedMembers[] = {",
+            *members,
+            "{}};\n",
+        ]
+    )
+
+
+MOVER = pytorch_build.Part(
+    "mover of saved activations",
+    (SOURCES,),
+    _source,
+    ("-O1", "-Wno-invalid-offsetof", "-ltorch_cpu"),
+    binding.load_pytorch_mover,
+)
+
+
+def load_at_first_shortage(extension: Any, allocator: ctypes.CDLL) -> None:
+    """`extension` is torch._C. A job that fits never gets further than this."""
+
+    def load() -> None:
+        try:
+            mover = pytorch_build.loaded(Path(extension.__file__).parent, MOVER)
+            mover.snug_torch_start_moving(ctypes.cast(allocator.snug_torch_adopt, ctypes.c_void_p))
+        except (UserError, OSError) as error:
+            print(f"snug: saved activations stay where they are, since {error}", file=sys.stderr)
+
+    # The shortage may come inside a compiled function, whose compiler would trace these frames.
+    frames = extension._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(load.__code__, frames._FrameExecStrategy(skip, skip))
+    _callbacks.append(ctypes.CFUNCTYPE(None)(load))
+    binding.snug.snug_set_mover_loader(ctypes.cast(_callbacks[-1], ctypes.c_void_p))
