@@ -23,6 +23,10 @@ SNUG_API const snug_option *snug_option_at(size_t index);
 /* Reads the environment as first use would, without loading the driver. */
 SNUG_API snug_status snug_check_options(void);
 
+/* Makes SNUG_LIMIT or SNUG_OVERFLOW count as they are now, also on devices that are in use. Calls
+ * must not overlap. */
+SNUG_API snug_status snug_reread_options(bool limit, bool overflow);
+
 /* ---- Accounts: one framework's share of a device's heap ---- */
 
 typedef enum {

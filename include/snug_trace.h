@@ -13,6 +13,15 @@ extern "C" {
  * environment then lets the first descendant that records replace it, if no job is writing it. */
 SNUG_API snug_status snug_trace_may_replace(const char *path);
 
+/* The highest peak and count of steps of any GPU in a trace, which may still be written. */
+SNUG_API void snug_trace_progress(const char *path, uint64_t *peak, uint64_t *steps);
+
+/* Completes the trace, and ends the process at once with status 0. */
+SNUG_API void snug_trace_stop_job(void);
+
+/* Does so once any GPU has seen that many steps. 0 is never. */
+SNUG_API void snug_trace_stop_after(uint64_t steps);
+
 #ifdef __cplusplus
 }
 #endif

@@ -1,6 +1,11 @@
 file(GLOB reader_sources CONFIGURE_DEPENDS trace/*.c)
-add_library(trace_reader STATIC ${reader_sources} ${PROJECT_SOURCE_DIR}/allocator/base/amount.c)
-target_include_directories(trace_reader PUBLIC trace ${PROJECT_SOURCE_DIR}/allocator)
+# A report names sites and finds growth with the allocator's own code.
+set(shared base/amount.c base/libc.c base/lock.c base/messages.c
+    insight/growth.c insight/holders.c insight/sites.c insight/wording.c)
+list(TRANSFORM shared PREPEND ${PROJECT_SOURCE_DIR}/allocator/)
+add_library(trace_reader STATIC ${reader_sources} ${shared})
+target_link_libraries(trace_reader PUBLIC cuda_header)
+target_include_directories(trace_reader PUBLIC trace ${PROJECT_SOURCE_DIR}/allocator ${PROJECT_SOURCE_DIR}/include)
 
 foreach(tool replay report)
   file(GLOB sources CONFIGURE_DEPENDS ${tool}/*.c)

@@ -52,7 +52,10 @@ typedef struct span {
         uint64_t born;         /* live: the bytes that had been allocated before it */
     };
     struct lane *lane;
-    uint16_t size_class; /* free or vacant */
+    union {
+        uint16_t size_class; /* free or vacant */
+        uint16_t site;       /* live: see insight/sites.h */
+    };
     uint8_t state, zone;
     uint8_t account, marks; /* live */
     uint16_t awaited;       /* pending: streams that have yet to pass */

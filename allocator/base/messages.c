@@ -4,8 +4,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-enum { MESSAGE_BYTES = 2048 };
-
 log_level messages_level = LOG_ERROR;
 static _Thread_local char last_error[MESSAGE_BYTES];
 

@@ -5,6 +5,8 @@
 #include "base/common.h"
 #include "snug.h"
 
+enum { MESSAGE_BYTES = 8192 };
+
 typedef enum { LOG_ERROR, LOG_INFO, LOG_DEBUG } log_level;
 extern log_level messages_level;
 

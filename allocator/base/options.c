@@ -55,6 +55,14 @@ static bool parse_word(const char *text, const char *const *words, size_t count,
     return false;
 }
 
+static bool parse_amounts_or_auto(const char *text, void *value) {
+    static const char *const automatic[] = {"auto"};
+    int unused;
+    device_amounts *amounts = value;
+    amounts->is_automatic = parse_word(text, automatic, 1, &unused);
+    return amounts->is_automatic || parse_amounts(text, value);
+}
+
 static bool parse_switch(const char *text, void *value) {
     static const char *const words[] = {"off", "on", "0", "1", "false", "true", "no", "yes"};
     bool known = parse_word(text, words, COUNT(words), value);
@@ -113,11 +121,11 @@ static const option table[] = {
      offsetof(options, idle_release),
      "off",
      "a number of seconds above zero (10, 2.5s, 5min), or off"},
-    {{"SNUG_OVERFLOW", "most host memory that may stand in for device memory"},
-     parse_amounts,
+    {{"SNUG_OVERFLOW", "most host memory that may stand in for device memory, or auto"},
+     parse_amounts_or_auto,
      offsetof(options, overflow),
      "0",
-     AMOUNT_FORMS},
+     AMOUNT_FORMS ", or auto"},
     {{"SNUG_TRACE", "file to record to, one for each process"},
      parse_path,
      offsetof(options, trace),

@@ -12,6 +12,7 @@ enum { SWITCH_OFF, SWITCH_ON, SWITCH_AUTO };
 typedef struct {
     amount of[MAX_DEVICES];
     uint64_t named; /* bit d: the text named device d */
+    bool is_automatic;
 } device_amounts;
 
 typedef struct {

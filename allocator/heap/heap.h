@@ -53,7 +53,8 @@ typedef struct {
     void (*dying)(heap *heap, const span *block);
 } heap_watcher;
 
-/* Even an unwatched heap tells of one birth in this many. */
+/* Even an unwatched heap tells of one birth in this many, of the block that passes
+ * `sampling.due_at`, and of the end of a block that has a site. */
 enum { BIRTHS_PER_SAMPLE = 1024 };
 
 /* The lock guards everything here. No thread holds two heaps' locks, or waits for the device with
@@ -63,6 +64,9 @@ struct heap {
     span_pool spans;
     block_table blocks;
     usage usage;
+    struct {
+        uint64_t due_at, chosen, stretch_end; /* in bytes allocated; see insight/ledger.c */
+    } sampling;
     uint8_t watched, detours; /* sets of watch_reason and of detour */
     uint8_t zone_of_band[SIZE_BANDS];
     /* While a call waits for the device, free spans stamped below this do not join newer ones, or
@@ -136,6 +140,7 @@ WARM span *heap_take(heap *heap, span *source, uint64_t requested, snug_account 
     block->state = SPAN_LIVE;
     block->requested = requested;
     block->uses = NULL;
+    block->site = 0;
     block->account = (uint8_t)account;
     block->marks = 0;
     if (account) account_add(&heap->accounts[account], block);
@@ -145,7 +150,8 @@ WARM span *heap_take(heap *heap, span *source, uint64_t requested, snug_account 
     heap->usage.allocated += size;
     heap->usage.requested += requested;
     heap->usage.peak_requested = max_of(heap->usage.peak_requested, heap->usage.requested);
-    if (UNLIKELY(heap->usage.allocations++ % BIRTHS_PER_SAMPLE == 0 || heap->watched))
+    if (UNLIKELY(heap->usage.allocations++ % BIRTHS_PER_SAMPLE == 0 || heap->watched ||
+                 heap->usage.allocated > heap->sampling.due_at))
         heap->watcher->born(heap, block);
     return block;
 }
@@ -153,7 +159,7 @@ WARM span *heap_take(heap *heap, span *source, uint64_t requested, snug_account 
 /* Ends the life of the block that `link` points to. It is then on no list. */
 WARM span *heap_forget(heap *heap, span **link) {
     span *block = *link;
-    if (UNLIKELY(heap->watched)) heap->watcher->dying(heap, block);
+    if (UNLIKELY(heap->watched | block->site)) heap->watcher->dying(heap, block);
     block_table_remove(&heap->blocks, link);
     heap->usage.live -= block->size;
     heap->usage.requested -= block->requested;

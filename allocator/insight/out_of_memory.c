@@ -1,112 +1,57 @@
 #include "insight/out_of_memory.h"
 
-#include "platform/neighbours.h"
+#include "heap/pool.h"
+#include "insight/verdict.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
+#include <string.h>
 
-/* Without NVML, this much of what snug does not hold is put down to this process's own context. */
-#define OWN_CONTEXT_BYTES (1536 * MIB)
+/* ---- The facts ---- */
 
-typedef struct {
-    const shortage *facts;
-    uint64_t needed, outside;
-    neighbours neighbours;
-    char text[2000];
-    size_t length;
-} report;
-
-__attribute__((format(printf, 2, 3))) static void say(report *report, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    int length = vsnprintf(report->text + report->length, sizeof report->text - report->length,
-                           format, arguments);
-    va_end(arguments);
-    report->length = min_of(report->length + (size_t)length, sizeof report->text - 1);
+static const char *outermost_row(uint16_t site) {
+    const char *row = sites_at(site)->stack;
+    while (*stack_callers(row)) row = stack_callers(row);
+    return row;
 }
 
-static void say_age(report *report, const char *before, uint64_t seconds) {
-    int unit = seconds < 120 ? 0 : seconds < 7200 ? 1 : 2;
-    say(report, "%s%" PRIu64 " %s", before, seconds / (uint64_t[]){1, 60, 3600}[unit],
-        (const char *[]){"s", "min", "h"}[unit]);
+/* A traceback keeps what the statement that it ended had made. After a failure that statement is
+ * known. Another exception is suspected only for the activations of another statement. */
+static bool is_left_over(const span *block, uint16_t asker, failure_mark previous) {
+    snug_role role = sites_at(block->site)->role;
+    if (!block->site || !*sites_at(block->site)->stack) return false;
+    if (previous.allocated)
+        return block->born < previous.allocated &&
+               !strcmp(outermost_row(block->site), outermost_row(previous.site));
+    return role == SNUG_ROLE_ACTIVATIONS &&
+           strcmp(outermost_row(block->site), outermost_row(asker)) != 0;
 }
 
-static void say_figures(report *report) {
-    const shortage *facts = report->facts;
-    uint64_t held = facts->held;
-    /* Callers search for the first words, which are PyTorch's, to retry with a smaller batch. */
-    say(report, "CUDA out of memory. Tried to allocate %s on GPU %d, which has %s free of %s.\n",
-        SIZE_TEXT(facts->requested), facts->ordinal, SIZE_TEXT(facts->device_free),
-        SIZE_TEXT(facts->device_bytes));
-    say(report, "snug holds %s: %s live, %s pending and %s cached.", SIZE_TEXT(held),
-        SIZE_TEXT(facts->live), SIZE_TEXT(facts->pending),
-        SIZE_TEXT(held - facts->live - facts->pending));
-    if (facts->limit_source)
-        say(report, " The limit is %s (%s).", SIZE_TEXT(facts->limit), facts->limit_source);
-    if (facts->overflow)
-        say(report,
-            "\nOverflow could not take it: SNUG_OVERFLOW is %s, and the host must be able to spare "
-            "it.",
-            SIZE_TEXT(facts->overflow));
-    if (report->neighbours.count)
-        say(report, "\nOther processes hold %s (%u of them; the largest is process %u).",
-            SIZE_TEXT(report->neighbours.bytes), report->neighbours.count,
-            report->neighbours.largest_pid);
-    else
-        say(report, "\n%s hold %s.",
-            report->neighbours.known ? "No other process is on it; CUDA and its libraries"
-                                     : "CUDA, its libraries and any other processes",
-            SIZE_TEXT(report->outside));
-    for (const block_group *group = facts->census.largest;
-         group < facts->census.largest + CENSUS_GROUPS && group->count; group++) {
-        say(report, "%s\n%8" PRIu64 " x %11s = %11s",
-            group == facts->census.largest ? "\nLargest live blocks:" : "", group->count,
-            SIZE_TEXT(group->size), SIZE_TEXT(group->size * group->count));
-        say_age(report, group->count > 1 ? ", from " : ", ", group->newest);
-        if (group->count > 1) say_age(report, " to ", group->oldest);
-        say(report, " old");
-    }
+static uint64_t free_bytes_of(const span *span) {
+    return span->state == SPAN_FREE && !span->lane->pool ? span->size : 0;
 }
 
-static void say_verdict(report *report) {
-    const shortage *facts = report->facts;
-    uint64_t reachable = facts->held + facts->device_free, needed = report->needed;
-    uint64_t others = report->neighbours.known ? report->neighbours.bytes
-                                               : minus_or_zero(report->outside, OWN_CONTEXT_BYTES);
-    uint64_t most = min_of(reachable, facts->limit);
-    say(report, "\nVerdict: ");
-    if (facts->timed_out && needed <= most)
-        say(report, "a stream did not finish in time, and freed memory is still in its use.\nNext: "
-                    "look for a kernel or a collective that hangs.");
-    else if (facts->census.accumulated)
-        say(report,
-            "steady growth that looks like a leak: %s has piled up over the run.\nNext: look for "
-            "tensors or models that are kept from step to step or fold to fold.",
-            SIZE_TEXT(facts->census.accumulated));
-    else if (facts->limit_source && needed <= reachable)
-        say(report,
-            "your cap. The card has room for this.\nNext: raise the limit above %s, or set "
-            "SNUG_OVERFLOW.",
-            SIZE_TEXT(max_of(needed, facts->limit)));
-    else if (others && needed > reachable && needed <= min_of(reachable + others, facts->limit))
-        say(report, "another process. Without it there would be room.\nNext: stop it, or start it "
-                    "with `snug run --idle-release 10` so that it gives idle memory back.");
-    else if (facts->requested > facts->device_bytes / 2)
-        say(report, "one outsized request.\nNext: check the shapes at this line; split the input, "
-                    "or work on it in tiles.");
-    else if (source_is_integrated(facts->device))
-        say(report, "the job is too large for this machine, whose GPU uses the host's "
-                    "memory.\nNext: use a smaller batch or checkpointing.");
-    else
-        say(report,
-            "the job is too large by at least %s.\nNext: use a smaller batch or checkpointing, or "
-            "finish anyway with `snug run --overflow %" PRIu64 "G`.",
-            SIZE_TEXT(needed > most ? needed - most : facts->granule),
-            (minus_or_zero(needed, most) + facts->device_bytes / 2) / GIB + 1);
+static void survey_blocks(shortage *facts, const request *request, failure_mark previous) {
+    const heap *heap = request->heap;
+    const pool *asking = request->lane ? request->lane->pool : NULL;
+    uint64_t most_beside = 0;
+    facts->in_pool = asking;
+    for (const pool *pool = heap->pools.all; pool; pool = pool->next)
+        if (pool != asking) facts->idle_in_pools += pool->bytes;
+    for (size_t bucket = 0; bucket < 2 * heap->blocks.capacity; bucket++)
+        for (const span *block = heap->blocks.buckets[bucket]; block; block = block->next) {
+            tally_add(&facts->tally, block);
+            if (block->lane->pool && block->lane->pool != asking)
+                facts->idle_in_pools -= block->size;
+            if (is_left_over(block, facts->asker, previous))
+                facts->left_over += sample_weight(block->size);
+            uint64_t beside = free_bytes_of(block->before) + free_bytes_of(block->after);
+            if (block->site && beside > most_beside)
+                most_beside = beside, facts->survivor = block->site;
+        }
 }
 
-shortage out_of_memory_survey(const request *request, const timeline *timeline, uint64_t overflow) {
+shortage out_of_memory_survey(const request *request, const timeline *timeline,
+                              failure_mark previous) {
     const heap *heap = request->heap;
     const account *account = &heap->accounts[request->account];
     room room = {0};
@@ -116,14 +61,15 @@ shortage out_of_memory_survey(const request *request, const timeline *timeline, 
                       .requested = request->requested,
                       .device_bytes = heap->limits.device_bytes,
                       .device_free = room.device_free,
-                      .granule = heap_granule(heap),
                       .held = heap->backing.held.current,
                       .live = heap->usage.live,
                       .pending = heap->pending.bytes,
                       .limit = heap_limit(heap),
-                      .overflow = overflow,
                       .timed_out = request->timed_out,
-                      .census = census_take(heap)};
+                      .asker = request->requested ? ledger_locate().site : 0,
+                      .census = census_take(heap),
+                      .tally = tally_begin()};
+    survey_blocks(&facts, request, previous);
     if (!account_allows(account, min_of(facts.requested, facts.device_bytes)))
         facts.limit = min_of(facts.limit, account->limit);
     if (facts.limit < facts.device_bytes)
@@ -138,13 +84,104 @@ shortage out_of_memory_survey(const request *request, const timeline *timeline, 
     return facts;
 }
 
-snug_status out_of_memory_explain(const shortage *facts) {
-    report report = {.facts = facts,
-                     .needed = facts->live + min_of(facts->requested, UINT64_MAX / 2),
-                     .outside =
-                         minus_or_zero(facts->device_bytes, facts->device_free + facts->held),
-                     .neighbours = neighbours_of(facts->device, facts->held)};
-    say_figures(&report);
-    say_verdict(&report);
-    return FAIL(SNUG_ERROR_OUT_OF_MEMORY, "%s", report.text);
+void out_of_memory_survey_host(shortage *facts, const heap *host) {
+    facts->host.allowed = heap_limit(host);
+    facts->host.live = host->usage.live;
+    facts->host.held = host->backing.held.current;
+    for (size_t bucket = 0; bucket < 2 * host->blocks.capacity; bucket++)
+        for (const span *block = host->blocks.buckets[bucket]; block; block = block->next)
+            tally_add(&facts->tally, block);
+}
+
+static void survey_without_locks(shortage *facts) {
+    ledger *ledger = ledger_of_gpu(facts->ordinal);
+    facts->holders = tally_end(&facts->tally, ledger);
+    facts->outside = minus_or_zero(facts->device_bytes, facts->device_free + facts->held);
+    facts->neighbours = neighbours_of(facts->device, facts->held);
+    if (!ledger) return;
+    lock_acquire(&ledger->lock);
+    facts->piles = piles_of(&ledger->growth, facts->requested);
+    facts->piles_explain = growth_explains(&ledger->growth, facts->piles.bytes,
+                                           shortage_needed(facts) + facts->host.live);
+    if (facts->requested) growth_note_failure(&ledger->growth);
+    lock_release(&ledger->lock);
+}
+
+/* ---- The words ---- */
+
+static void say_request(words *words, const shortage *facts) {
+    /* Callers search for the first words, which are PyTorch's, to retry with a smaller batch. */
+    if (facts->requested)
+        say(words, "CUDA out of memory. Tried to allocate %s on GPU %d, which has",
+            SIZE_TEXT(facts->requested), facts->ordinal);
+    else
+        say(words, "GPU %d has", facts->ordinal);
+    say(words, " %s free of %s.", SIZE_TEXT(facts->device_free), SIZE_TEXT(facts->device_bytes));
+    if (!facts->asker) return;
+    say(words, "\nAsked for by ");
+    say_site(words, sites_at(facts->asker), CALLERS_SHOWN);
+    say(words, ".");
+}
+
+static void say_held(words *words, const shortage *facts) {
+    say(words, "\nsnug holds %s: %s live, %s pending and %s cached.", SIZE_TEXT(facts->held),
+        SIZE_TEXT(facts->live), SIZE_TEXT(facts->pending),
+        SIZE_TEXT(facts->held - facts->live - facts->pending));
+    if (facts->limit_source)
+        say(words, " The limit is %s (%s).", SIZE_TEXT(facts->limit), facts->limit_source);
+    if (!facts->host.allowed && !facts->host.live) return;
+    say(words, "\nAnother %s is live in host memory.", SIZE_TEXT(facts->host.live));
+    if (!facts->requested) return;
+    say(words, " Overflow could not take more: ");
+    if (facts->in_pool)
+        say(words, "a graph's pool or a MemPool never overflows.");
+    else if (!facts->host.is_automatic && verdict_host_has_room(facts))
+        say(words, "SNUG_OVERFLOW is %s.", SIZE_TEXT(facts->host.allowed));
+    else
+        say(words, "the host cannot spare it.");
+}
+
+static void say_neighbours(words *words, const shortage *facts) {
+    const neighbours *others = &facts->neighbours;
+    if (!others->count) {
+        say(words, "\n%s hold %s.",
+            others->known ? "No other process is on it; CUDA and its libraries"
+                          : "CUDA, its libraries and any other processes",
+            SIZE_TEXT(facts->outside));
+        return;
+    }
+    say(words, "\nOther processes hold %s (%u of them; the largest is process %u%s%s).",
+        SIZE_TEXT(others->bytes), others->count, others->largest_pid,
+        *others->largest_command ? ": " : "", others->largest_command);
+}
+
+static void say_age(words *words, const char *before, uint64_t seconds) {
+    int unit = seconds < 120 ? 0 : seconds < 7200 ? 1 : 2;
+    say(words, "%s%" PRIu64 " %s", before, seconds / (uint64_t[]){1, 60, 3600}[unit],
+        (const char *[]){"s", "min", "h"}[unit]);
+}
+
+static void say_sizes(words *words, const census *census) {
+    for (const block_group *group = census->largest;
+         group < census->largest + CENSUS_GROUPS && group->count; group++) {
+        say(words, "%s\n%8" PRIu64 " x %11s = %11s",
+            group == census->largest ? "\nLargest live blocks:" : "", group->count,
+            SIZE_TEXT(group->size), SIZE_TEXT(group->size * group->count));
+        say_age(words, group->count > 1 ? ", from " : ", ", group->newest);
+        if (group->count > 1) say_age(words, " to ", group->oldest);
+        say(words, " old");
+    }
+}
+
+void out_of_memory_explain(shortage *facts, words *words) {
+    survey_without_locks(facts);
+    say_request(words, facts);
+    say_held(words, facts);
+    say_neighbours(words, facts);
+    if (facts->holders.known) say_holders(words, &facts->holders);
+    if (!verdict_knows_lines(facts)) say_sizes(words, &facts->census);
+    if (!facts->requested) return;
+    say(words, "\nVerdict: ");
+    facts->verdict_at = words->length;
+    verdict_say(words, facts);
 }

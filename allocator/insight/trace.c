@@ -2,9 +2,12 @@
 
 #include "base/libc.h"
 #include "base/lock.h"
+#include "insight/sites.h"
 #include "insight/trace_file.h"
 #include "platform/host_memory.h"
+#include "snug_trace.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -25,6 +28,7 @@ static trace_header header;
 static record waiting[BATCH];
 static size_t waiting_count;
 static uint64_t writes, started_ms, written_ms, live[TRACE_DEVICES];
+static unsigned sites_written = 1; /* the next site that has no text in the file */
 
 static uint64_t coarse_ms(void) {
     struct timespec now;
@@ -57,6 +61,34 @@ static bool put(uint64_t half, record entry) {
     waiting[waiting_count++] = entry;
     header.used[half]++;
     return waiting_count < BATCH || write_waiting(half);
+}
+
+static bool write_text(bool (*write)(record entry), unsigned device, unsigned key, const char *text) {
+    for (size_t at = 0, length = strlen(text); at <= length; at += sizeof(uint64_t)) {
+        uint64_t piece = 0;
+        memcpy(&piece, text + at, min_of(sizeof piece, length - at));
+        if (!write(record_of(RECORD_TEXT, device, !at, key, piece))) return false;
+    }
+    return true;
+}
+
+static COLD bool write_site(bool (*write)(record entry), unsigned number) {
+    char text[TRACE_LONGEST_TEXT];
+    const site *site = sites_at(number);
+    snprintf(text, sizeof text, "%d\t%s\t%s", site->role, site->detail, site->stack);
+    return write_text(write, 0, number, text);
+}
+
+static bool put_in_fresh_half(record entry) {
+    return header.used[!header.newer] * sizeof entry < header.half_bytes / 4 &&
+           put(!header.newer, entry);
+}
+
+/* Sites for which a small file has no room stay unknown. */
+static bool carry_sites(void) {
+    for (unsigned number = 1; number < sites_written; number++)
+        if (!write_site(put_in_fresh_half, number)) break;
+    return recording;
 }
 
 /* Read backwards, a block is live at the end if its address is first seen being allocated. */
@@ -97,7 +129,7 @@ static COLD bool switch_halves(void) {
     uint64_t *seen = libc.calloc(capacity, sizeof *seen);
     if (!seen) return go_on_unless("the host is out of memory");
     bool carried = put(fresh, record_of(RECORD_TIME, 0, 0, 0, written_ms)) &&
-                   carry_live_blocks(full, seen, capacity);
+                   carry_sites() && carry_live_blocks(full, seen, capacity);
     libc.free(seen);
     if (!carried) return false;
     header.switches++;
@@ -117,10 +149,13 @@ static void append_timed(record entry) {
     lock_acquire(&writing);
     bool timed = recording &&
                  (now <= written_ms || append(record_of(RECORD_TIME, 0, 0, 0, written_ms = now)));
+    unsigned site = kind == RECORD_ALLOC ? (unsigned)(entry.value >> TRACE_SITE_SHIFT) : 0;
+    while (timed && sites_written <= site) timed = write_site(append, sites_written++);
     if (timed && append(entry)) {
         unsigned device = record_device(entry);
         if (kind == RECORD_FREE) live[device] -= entry.value;
-        if (kind == RECORD_ALLOC) live[device] += entry.value;
+        if (kind == RECORD_ALLOC) live[device] += entry.value & TRACE_SIZE_MASK;
+        if (kind == RECORD_STEP) header.runs[device].steps += entry.value;
         header.devices[device].peak_live = max_of(header.devices[device].peak_live, live[device]);
         /* These are rare, and are what explains a death. After the exit no later write is sure. */
         bool urgent =
@@ -136,14 +171,21 @@ void trace_event(record_kind kind, int device, unsigned stream, uint64_t address
                                address / SNUG_ALIGNMENT, value));
 }
 
+void trace_verdict(int device, const char *text) {
+    lock_acquire(&writing);
+    if (recording && write_text(append, (unsigned)device, 0, text)) write_waiting(header.newer);
+    lock_release(&writing);
+}
+
 void trace_host_memory(void) {
     if (recording)
         append_timed(
             record_of(RECORD_HOST, 0, 0, host_memory_available(0) / MIB, host_memory_resident()));
 }
 
-void trace_device(int device, uint64_t size, uint64_t outside) {
+void trace_device(int device, uint64_t size, uint64_t limit, uint64_t outside) {
     lock_acquire(&writing);
+    header.runs[device].limit = limit;
     header.devices[device].size = size;
     header.devices[device].outside = outside;
     lock_release(&writing);
@@ -157,6 +199,12 @@ static void note_exit(void) {
     header.ended = true;
     if (recording) write_waiting(header.newer);
     lock_release(&writing);
+}
+
+void snug_trace_stop_job(void) {
+    header.stopped = true;
+    note_exit();
+    _exit(EXIT_SUCCESS);
 }
 
 snug_status trace_open(const char *path, uint64_t half_bytes) {

@@ -13,8 +13,9 @@
 snug_status trace_open(const char *path, uint64_t half_bytes);
 
 bool trace_is_open(void);
-void trace_device(int device, uint64_t size, uint64_t outside);
+void trace_device(int device, uint64_t size, uint64_t limit, uint64_t outside);
 void trace_event(record_kind kind, int device, unsigned stream, uint64_t address, uint64_t value);
+void trace_verdict(int device, const char *text);
 void trace_host_memory(void);
 
 #endif

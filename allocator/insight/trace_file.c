@@ -135,3 +135,16 @@ snug_status snug_trace_may_replace(const char *path) {
         return FAIL(SNUG_ERROR_INVALID_OPTION, "%s: %s", path, strerror(errno));
     return SNUG_OK;
 }
+
+void snug_trace_progress(const char *path, uint64_t *peak, uint64_t *steps) {
+    trace_header header;
+    int descriptor = open(path, OPEN_EXISTING);
+    *peak = *steps = 0;
+    if (descriptor < 0) return;
+    bool is_trace = read_header(descriptor, &header);
+    close(descriptor);
+    for (int device = 0; is_trace && device < TRACE_DEVICES; device++) {
+        *peak = max_of(*peak, header.devices[device].peak_live);
+        *steps = max_of(*steps, header.runs[device].steps);
+    }
+}

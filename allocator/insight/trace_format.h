@@ -1,11 +1,12 @@
-/* Recorded traces, version 1. docs/traces.md describes the file; this must never change meaning. */
+/* Recorded traces, format 2. docs/traces.md describes the file; this must never change meaning.
+ * Format 1 is the same without sites, steps, texts and the header's last fields, which read as 0. */
 #ifndef SNUG_TRACE_FORMAT_H
 #define SNUG_TRACE_FORMAT_H
 
 #include "base/common.h"
 
 #define TRACE_MAGIC "\x89SNUGTR\n"
-enum { TRACE_VERSION = 1, TRACE_HEADER_BYTES = 4096, TRACE_DEVICES = 64, TRACE_STREAMS = 1024 };
+enum { TRACE_VERSION = 2, TRACE_HEADER_BYTES = 4096, TRACE_DEVICES = 64, TRACE_STREAMS = 1024 };
 
 typedef struct {
     char magic[8];
@@ -16,18 +17,30 @@ typedef struct {
     struct {
         uint64_t size, peak_live, outside; /* `outside`: not snug's, at its first use */
     } devices[TRACE_DEVICES];
+    uint64_t stopped; /* snug ended the job, after the steps that were asked for */
+    struct {
+        uint64_t limit, steps; /* `limit`: at its first use */
+    } runs[TRACE_DEVICES];
 } trace_header;
 
 typedef enum {
-    RECORD_ALLOC = 1, /* key: the address / 512; value: bytes requested */
+    RECORD_ALLOC = 1, /* key: the address / 512; value: bytes requested and, above those, the site */
     RECORD_FREE,
     RECORD_USE,     /* a recorded stream */
     RECORD_CARRIED, /* an allocation from before this half that is still live */
     RECORD_FAILED,  /* value: bytes requested */
     RECORD_HELD,    /* value: physical bytes */
     RECORD_TIME,    /* value: milliseconds since the start; of no device */
-    RECORD_HOST     /* key: MiB that the host has available; value: resident bytes; of no device */
+    RECORD_HOST,    /* key: MiB that the host has available; value: resident bytes; of no device */
+    RECORD_STEP,    /* value: how many steps have just ended */
+    /* Eight bytes of a text, which ends with a zero byte. Its first record has stream 1. The key is
+     * the number of a site, whose text is `ROLE<tab>DETAIL<tab>STACK` and of no device, or 0 for the
+     * verdict on the device's latest failure. */
+    RECORD_TEXT
 } record_kind;
+
+enum { TRACE_SITE_SHIFT = 48, TRACE_LONGEST_TEXT = 8192 };
+#define TRACE_SIZE_MASK (((uint64_t)1 << TRACE_SITE_SHIFT) - 1)
 
 /* From the lowest bit, `head` has 4 bits of kind, 6 of device, 10 of stream and 44 of key. */
 typedef struct {

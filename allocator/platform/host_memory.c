@@ -70,6 +70,8 @@ uint64_t host_memory_available(uint64_t pinned) {
     return least;
 }
 
+uint64_t host_memory_total(void) { return number_in("/proc", "meminfo", "MemTotal:", 0) * KIB; }
+
 uint64_t host_memory_resident(void) {
     return number_in("/proc/self", "status", "RssAnon:", 0) * KIB;
 }

@@ -16,6 +16,7 @@ static inline uint64_t host_memory_to_spare(uint64_t pinned) {
     return minus_or_zero(host_memory_available(pinned), GIB);
 }
 
+uint64_t host_memory_total(void);
 uint64_t host_memory_resident(void);
 
 #endif

@@ -8,6 +8,7 @@ typedef struct {
     bool known;
     unsigned count, largest_pid;
     uint64_t bytes;
+    char largest_command[80]; /* empty if it cannot be read, as from inside a container */
 } neighbours;
 
 neighbours neighbours_of(CUdevice device, uint64_t own_bytes);

@@ -2,6 +2,7 @@
 
 #include "base/options.h"
 #include "insight/trace.h"
+#include "platform/host_memory.h"
 #include "policy/release.h"
 #include "process/caretaker.h"
 #include "process/watcher.h"
@@ -57,14 +58,17 @@ static snug_status load(void) {
     return SNUG_OK;
 }
 
-static snug_status read_limits(int ordinal, CUdevice id, limits *limits, uint64_t *overflow) {
+static snug_status read_limits(const options *chosen, int ordinal, CUdevice id, limits *limits,
+                               uint64_t *overflow) {
     size_t bytes;
     TRY(CUDA(cuDeviceTotalMem, &bytes, id));
     limits->device_bytes = bytes;
-    limits->user = amount_bytes(settings.limit.of[ordinal], bytes, SNUG_NO_LIMIT);
+    limits->user = amount_bytes(chosen->limit.of[ordinal], bytes, SNUG_NO_LIMIT);
     limits->frameworks = SNUG_NO_LIMIT;
-    limits->preallocated = min_of(bytes, amount_bytes(settings.preallocate.of[ordinal], bytes, 0));
-    *overflow = amount_bytes(settings.overflow.of[ordinal], bytes, 0);
+    limits->preallocated = min_of(bytes, amount_bytes(chosen->preallocate.of[ordinal], bytes, 0));
+    *overflow = amount_bytes(chosen->overflow.of[ordinal], bytes, 0);
+    /* What the host can spare is asked whenever overflow grows, so its size is only a ceiling. */
+    if (chosen->overflow.is_automatic && source_host_is_offered(id)) *overflow = host_memory_total();
     if (*overflow && source_is_integrated(id) && limits->user >= bytes) {
         messages_log(LOG_ERROR, "SNUG_OVERFLOW has no effect on GPU %d, whose memory is the host's",
                      ordinal);
@@ -91,22 +95,31 @@ static void describe(device *device, int ordinal, CUdevice id, limits limits) {
         device->heap.accounts[account].limit = SNUG_NO_LIMIT;
 }
 
-/* One allocation holds a device with all that its overflow needs. */
+/* One allocation holds all that a device's overflow needs. */
 typedef struct {
-    device device, host;
+    device host;
     lifetimes lifetimes;
-} overflowing_device;
+} overflow_parts;
 
-static snug_status new_overflowing(int ordinal, CUdevice id, uint64_t bytes, device **created) {
-    overflowing_device *fresh;
+static snug_status new_overflow(const device *device, uint64_t bytes, struct device **created) {
+    overflow_parts *fresh;
     TRY(NEW(fresh, 1));
-    describe(&fresh->host, ordinal, id,
+    describe(&fresh->host, device->heap.ordinal, device->id,
              (limits){min_of(bytes, LARGEST_SPAN), SNUG_NO_LIMIT, SNUG_NO_LIMIT, 0});
-    fresh->device.host = &fresh->host;
-    fresh->device.overflow.bytes = bytes;
-    fresh->device.overflow.lifetimes = fresh->host.overflow.lifetimes = &fresh->lifetimes;
-    *created = &fresh->device;
+    fresh->host.overflow.lifetimes = &fresh->lifetimes;
+    *created = &fresh->host;
     return SNUG_OK;
+}
+
+/* Needs the device's lock, once others know the device. Its earlier blocks have no lifetimes. */
+static void attach_overflow(device *device, struct device *host) {
+    const block_table *blocks = &device->heap.blocks;
+    for (size_t bucket = 0; bucket < 2 * blocks->capacity; bucket++)
+        for (span *block = blocks->buckets[bucket]; block; block = block->next)
+            block->lifetime_key = UNTRACKED;
+    device->overflow.lifetimes = host->overflow.lifetimes;
+    device->host = host;
+    heap_set_watched(&device->heap, WATCHED_FOR_OVERFLOW, true);
 }
 
 static snug_status find(int ordinal, device **found) {
@@ -119,9 +132,15 @@ static snug_status find(int ordinal, device **found) {
     limits limits;
     uint64_t overflow;
     TRY(CUDA(cuDeviceGet, &id, ordinal));
-    TRY(read_limits(ordinal, id, &limits, &overflow));
-    TRY(overflow ? new_overflowing(ordinal, id, overflow, found) : NEW(*found, 1));
+    device *host = NULL;
+    TRY(read_limits(&settings, ordinal, id, &limits, &overflow));
+    TRY(NEW(*found, 1));
     describe(*found, ordinal, id, limits);
+    snug_status status = overflow ? new_overflow(*found, overflow, &host) : SNUG_OK;
+    if (status != SNUG_OK) return libc.free(*found), status;
+    if (host) attach_overflow(*found, host);
+    (*found)->overflow.bytes = overflow;
+    (*found)->overflow.is_automatic = settings.overflow.is_automatic;
     known[ordinal] = *found;
     return SNUG_OK;
 }
@@ -218,7 +237,7 @@ static snug_status start_in_context_unlocking(device *device,
     if (heap->backing.own.is_host) return SNUG_OK;
     if (trace_is_open()) {
         TRY(budget_room(heap, &heap->backing.own, &room));
-        trace_device(heap->ordinal, heap->limits.device_bytes,
+        trace_device(heap->ordinal, heap->limits.device_bytes, heap_limit(heap),
                      minus_or_zero(heap->limits.device_bytes, room.device_free));
     }
     TRY(release_preallocate_unlocking(heap, &device->budget));
@@ -265,6 +284,7 @@ static snug_status start_overflow(device *device) {
     lock_acquire(&device->heap.lock);
     device->host = NULL;
     device->overflow.bytes = 0;
+    device->overflow.is_refused = true;
     return devices_unlock(device, SNUG_OK);
 }
 
@@ -285,6 +305,54 @@ snug_status devices_start(int ordinal, device **found) {
         TRY(caretaker_start(settings.idle_release));
     TRY(start_overflow(*found));
     return start(*found, ordinal);
+}
+
+/* ---- Options that change ---- */
+
+static snug_status resize_overflow(device *device, uint64_t bytes) {
+    struct device *host = device->host;
+    if (host) {
+        lock_acquire(&host->heap.lock);
+        host->heap.limits.device_bytes = max_of(host->heap.limits.device_bytes, bytes);
+        host->heap.limits.user = bytes;
+        TRY(devices_trim_and_unlock(host, SIZE_MAX));
+    } else if (bytes) {
+        TRY(new_overflow(device, bytes, &host));
+        TRY(caretaker_start(settings.idle_release));
+        TRY(start(host, MAX_DEVICES + device->heap.ordinal));
+    }
+    lock_acquire(&device->heap.lock);
+    if (host && !device->host) attach_overflow(device, host);
+    device->overflow.bytes = bytes;
+    device->overflow.is_automatic = settings.overflow.is_automatic;
+    return devices_unlock(device, SNUG_OK);
+}
+
+/* Changes the settings only if they suit every device that is known. */
+static snug_status adopt_options(limits *of_device, uint64_t *overflows) {
+    static options fresh;
+    TRY(options_read(&fresh, environ));
+    if (device_count) TRY(options_check_devices(&fresh, device_count));
+    for (int at = 0; at < device_count; at++)
+        if (known[at]) TRY(read_limits(&fresh, at, known[at]->id, &of_device[at], &overflows[at]));
+    settings.limit = fresh.limit;
+    settings.overflow = fresh.overflow;
+    return SNUG_OK;
+}
+
+snug_status snug_reread_options(bool limit, bool overflow) {
+    limits of_device[MAX_DEVICES] = {0};
+    uint64_t overflows[MAX_DEVICES] = {0};
+    lock_acquire(&registry_lock);
+    snug_status status = options_known ? adopt_options(of_device, overflows) : snug_check_options();
+    lock_release(&registry_lock);
+    TRY(status);
+    for (int at = 0; at < MAX_DEVICES; at++) {
+        if (!of_device[at].device_bytes) continue;
+        if (overflow) TRY(resize_overflow(known[at], overflows[at]));
+        if (limit) TRY(snug_set_limit(at, of_device[at].user));
+    }
+    return SNUG_OK;
 }
 
 snug_status devices_trim_host(device *device) {

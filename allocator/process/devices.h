@@ -3,7 +3,7 @@
 #ifndef SNUG_DEVICES_H
 #define SNUG_DEVICES_H
 
-#include "insight/timeline.h"
+#include "insight/out_of_memory.h"
 #include "memory/saved_bytes.h"
 #include "policy/lifetimes.h"
 #include "policy/request.h"
@@ -27,9 +27,11 @@ typedef struct device {
     saved_bytes saved;   /* by a pause */
     bool bytes_are_lost; /* on the device, so that resuming must copy them back */
     uint64_t failures, silent_until, traced_held;
+    failure_mark last_failure;
     struct device *_Atomic host; /* its overflow, or NULL */
     struct {
         uint64_t bytes;    /* SNUG_OVERFLOW */
+        bool is_automatic, is_refused; /* by the option, and by the platform */
         uint64_t capacity; /* of the device, when it was last found full */
         uint64_t last_at, calls;
         lifetimes *lifetimes; /* shared with `host`; NULL without overflow */

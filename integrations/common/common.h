@@ -34,6 +34,29 @@ SNUG_API void snug_expect_ucx(void);
 /* The program's own choice, which yields to a library's need. */
 SNUG_API snug_status snug_choose_memory(bool mapped);
 
+/* ---- Lines ---- */
+
+/* Offsets within Python's structures, each named for the structure and then for what lies there. */
+typedef struct {
+    uint64_t thread_frame, has_c_frame, c_frame_frame;
+    uint64_t frame_caller, frame_code, frame_instruction, frame_locals;
+    uint64_t code_file, code_name, code_instructions, text_start;
+} snug_python_layout;
+
+/* Gives blocks the sites of Python's stack from now on. `libraries` has a pattern in each row for
+ * files that are not the user's. Files under `folder` are named without it. */
+SNUG_API bool snug_watch_python(const snug_python_layout *layout, const char *libraries,
+                                const char *folder);
+
+/* `call_code` is the code object of torch.nn.Module.__call__. */
+SNUG_API void snug_watch_modules(const void *call_code);
+
+/* `node` gives the mangled name of the autograd node that the thread is running, or NULL. */
+SNUG_API void snug_watch_backward(const char *(*node)(void));
+
+/* `is_kept` is a `bool (*)(void)` that takes the GIL itself. See snug_set_traceback_check. */
+SNUG_API void snug_watch_tracebacks(void *is_kept);
+
 /* ---- Ctrl-C during a long wait ---- */
 
 /* While this is on, a signal handler of Python's that raises ends the calling thread's wait with

@@ -23,11 +23,12 @@ template <class R, class... P> struct Shape<R(P...)> {
 HEADERS = ["common/common.h", "pytorch/prepare.h", "shim/shim.h"]
 STRUCTURES = {
     binding.Option: "snug_option",
+    binding.PythonLayout: "snug_python_layout",
     binding.Stats: "snug_stats",
     binding.PauseResult: "snug_pause_result",
     binding.FrameworkAllocator: "snug_framework_allocator",
 }
-ENUMS = {binding.Status: "SNUG_ERROR_", binding.Account: "SNUG_ACCOUNT_"}
+ENUMS = {binding.Status: "SNUG_ERROR_", binding.Account: "SNUG_ACCOUNT_", binding.Role: "SNUG_ROLE_"}
 TYPES = {
     None: "void",
     ctypes.c_bool: "bool",

@@ -1,5 +1,7 @@
 """The explanation, idle release and overflow, with real PyTorch."""
 
+import re
+
 import pytest
 
 
@@ -12,7 +14,8 @@ def test_an_idle_server_starves_a_trainer_who_learns_why(scenario):
 
 @pytest.mark.simulated
 def test_the_other_process_is_named_where_nvml_is_there(scenario):
-    assert "the largest is process SERVER" in scenario("shortage.idle_server", "run").stdout
+    report = scenario("shortage.idle_server", "run", SIMGPU_PROCESS="graphics").stdout
+    assert re.search(r"the largest is process SERVER: python[\d.]* programs\)", report)
     report = scenario("shortage.idle_server", "run", SIMGPU_NO_NVML="1").stdout
     assert "any other processes hold 8.0" in report and "Verdict: another process" in report
 

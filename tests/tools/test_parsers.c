@@ -84,19 +84,21 @@ TEST(records_are_sane_or_refused) {
                          .switches = 2,
                          .devices = {{.size = GIB}}}};
     memcpy(file.header.magic, TRACE_MAGIC, sizeof file.header.magic);
-    for (size_t i = 0; i < COUNT(file.records); i += 5)
+    for (size_t i = 0; i < COUNT(file.records); i += 8)
         memcpy(&file.records[i],
                (record[]){
                    record_of(RECORD_CARRIED, 0, 0, 5, 100), record_of(RECORD_TIME, 0, 0, 0, 9),
                    record_of(RECORD_ALLOC, 0, 3, 6 + i, 200), record_of(RECORD_FREE, 0, 0, 5, 100),
-                   record_of(RECORD_FAILED, 0, 0, 0, GIB)},
-               5 * sizeof(record));
+                   record_of(RECORD_FAILED, 0, 0, 0, GIB), record_of(RECORD_STEP, 0, 0, 0, 1),
+ record_of(RECORD_TEXT, 0, 1, 1, 0x3A79702E61090930), /* "0\t\ta.py:" */
+ record_of(RECORD_TEXT, 0, 0, 1, '1')},
+               8 * sizeof(record));
     read_mutations_of(&file, sizeof file);
 }
 
 TEST(snapshots_are_sane_or_refused) {
-    static const char text[] = "\x80\nalloc 0 512 9 0 5\nfree_requested 0 1024 7 0 2005\n"
-                               "segment 0 0 4096 0 0\nactive_allocated 0 512 9 0 0\n";
+    static const char text[] = "\x80\nsite 0 0 9 0 0 1\n0\t\ta.py:1alloc 0 512 9 0 5 1\nfree_requested 0 1024 7 0 2005 0\n"
+                               "segment 0 0 4096 0 0 0\nactive_allocated 0 512 9 0 0 1\n";
     read_mutations_of(text, sizeof text - 1);
 }
 

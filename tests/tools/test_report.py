@@ -12,7 +12,7 @@ import subprocess
 import sys
 
 import pytest
-from snugalloc.cli.page import size
+from snugalloc.cli.findings import size
 
 GIB = 1 << 30
 # Runs statements on libsnug alone.
@@ -56,9 +56,11 @@ def test_a_dying_run_in_both_its_recordings(scenario, tmp_path):
         report = snug("report", path)
         assert f"Peak live      {size(peak)}" in report and "asking for 200.00 GiB" in report
         assert "Needs          at least 204.7" in report and "at least 268 GiB" in report
-        assert json.loads(snug("replay", path, "--json"))["peak_live"] == peak
+        assert re.search(r"Held by +2.00 GiB .*:\d+ in block, from \S*shortage.py:\d+", report)
+        replayed = json.loads(snug("replay", path, "--json", status=1))
+        assert replayed["peak_live"] == peak and "died here" in replayed["error"]
     kinds = {head & 15 for head, _ in struct.iter_unpack("<2Q", trace.read_bytes()[4096:])}
-    assert kinds == {0, 1, 2, 3, 5, 6, 7, 8}
+    assert kinds == {0, 1, 2, 3, 5, 6, 7, 8, 9, 10}
 
 
 def test_a_killed_run_on_two_devices(record):
@@ -216,7 +218,7 @@ def test_damaged_files_are_refused(root, tmp_path):
     for content, cause in [
         (whole[:100], "cut off in its header"),
         (whole[:5000], "cut off"),
-        (whole[:8] + b"\x02" + whole[9:], "format 2; upgrade snug"),
+        (whole[:8] + b"\x03" + whole[9:], "format 3; upgrade snug"),
         (whole[:4096] + b"\xff" * 16 + whole[4112:], "record 1: this is no record"),
         (b"a 1 100 0\r\n\r\na 2 20", "line 3: the file is cut off in this line"),
         (pickle.dumps([1, 2]), "no PyTorch memory snapshot but a pickled list"),

@@ -5,6 +5,8 @@
  * `scan` and `pool` are `fit`: on many capacities, and in a private pool. `empty` empties the cache
  * after each step. */
 #include "base/amount.h"
+#include "base/messages.h"
+#include "json.h"
 #include "player.h"
 
 #include <inttypes.h>
@@ -56,11 +58,8 @@ static void scan(const trace *trace, play_settings settings, fit *fit) {
 }
 
 static void print_text(const char *key, const char *text) {
-    printf(", \"%s\": \"", key);
-    for (; *text; text++)
-        printf(*text == '"' || *text == '\\' || (unsigned char)*text < ' ' ? "\\u%04x" : "%c",
-               *text);
-    printf("\"");
+    printf(", \"%s\": ", key);
+    json_print_text(text);
 }
 
 static void print_number(const char *key, uint64_t number) {
@@ -111,6 +110,16 @@ static int refuse(const char *message) {
     return 2;
 }
 
+/* What came after the failure was never recorded, so no capacity is known to be enough. */
+static void fail_as_recorded(const trace_summary *run, play_result *result) {
+    result->status = SNUG_ERROR_OUT_OF_MEMORY;
+    result->failed_line = run->failed_line;
+    snprintf(result->message, sizeof result->message,
+             "the recorded run died here, asking for %s with %s live. How much it needs in all is "
+             "unknown: `snug measure` finds that",
+             SIZE_TEXT(run->failed_size), SIZE_TEXT(run->failed_live));
+}
+
 int main(int argc, char **argv) {
     static trace trace;
     if (argc < 5)
@@ -131,6 +140,7 @@ int main(int argc, char **argv) {
         settings.simulator = argv[2];
         result = play(&trace, &settings);
     }
+    if (result.status == SNUG_OK && trace.summary.died) fail_as_recorded(&trace.summary, &result);
     fit fit = {0};
     settings.searching = true;
     bool scans = !strcmp(argv[4], "scan");

@@ -9,7 +9,7 @@
 typedef struct {
     uint64_t id, size;
     uint32_t next;
-    uint16_t stream;
+    uint16_t stream, site;
 } slot;
 
 typedef struct {
@@ -21,6 +21,12 @@ typedef struct {
     int64_t wanted_device; /* -1 for the fullest */
     char cause[256];       /* room for a cause that holds numbers */
     uint64_t stream_names[TRACE_MAX_STREAMS], live;
+    uint16_t site;                  /* the file's number for the site of the next block */
+    uint16_t sites[UINT16_MAX + 1]; /* what each of the file's numbers stands for */
+    struct {
+        char bytes[TRACE_LONGEST_TEXT + sizeof(uint64_t)];
+        size_t length; /* 0 while no text is being read */
+    } text;
 } builder;
 
 /* Ends the program, with a message, if the host has no room. */
@@ -32,7 +38,10 @@ const char *builder_choose_device(builder *builder, const uint64_t weights[TRACE
 const char *builder_alloc(builder *builder, uint64_t id, uint64_t size, uint64_t stream_name);
 const char *builder_free(builder *builder, uint64_t id);
 bool builder_is_live(const builder *builder, uint64_t id);
-void builder_step(builder *builder);
+void builder_step(builder *builder, uint32_t count);
+
+/* `text` is as insight/trace_format.h has it, and is changed. */
+const char *builder_define_site(builder *builder, uint64_t number, char *text);
 void builder_sample(builder *builder, record record);
 
 const char *read_lines(builder *builder, FILE *file);

@@ -1,10 +1,13 @@
 #include "builder.h"
+#include "snug_lines.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define LARGEST_LIVE_BYTES ((uint64_t)1 << 60)
+/* Clean-up and error messages allocate a little after a fatal failure. */
+enum { ALLOCATIONS_OF_A_DYING_RUN = 20 };
 
 void *builder_resize(void *array, size_t count, size_t size) {
     array = realloc(array, count * size);
@@ -57,12 +60,14 @@ const char *builder_alloc(builder *builder, uint64_t id, uint64_t size, uint64_t
 
     uint32_t index = builder->vacant ? builder->vacant - 1 : (uint32_t)trace->slots++;
     if (builder->vacant) builder->vacant = builder->slots[index].next;
-    builder->slots[index] = (slot){.id = id, .size = size, .stream = stream};
+    uint16_t site = builder->sites[builder->site];
+    builder->slots[index] = (slot){.id = id, .size = size, .stream = stream, .site = site};
     *link = index + 1;
     builder->live += size;
     trace->peak_live = max_of(trace->peak_live, builder->live);
     trace->allocations++;
-    append(builder, (event){.kind = EVENT_ALLOC, .size = size, .slot = index, .stream = stream});
+    trace->summary.allocations_since_failure++;
+    append(builder, (event){.kind = EVENT_ALLOC, .size = size, .slot = index, .stream = stream, .site = site});
     return NULL;
 }
 
@@ -77,15 +82,24 @@ const char *builder_free(builder *builder, uint64_t id) {
     builder->live -= freed->size;
     append(
         builder,
-        (event){.kind = EVENT_FREE, .size = freed->size, .slot = index, .stream = freed->stream});
+        (event){.kind = EVENT_FREE, .size = freed->size, .slot = index, .stream = freed->stream, .site = freed->site});
     return NULL;
 }
 
 bool builder_is_live(const builder *builder, uint64_t id) { return *link_to(builder, id); }
 
-void builder_step(builder *builder) {
+void builder_step(builder *builder, uint32_t count) {
     builder->trace->steps++;
-    append(builder, (event){.kind = EVENT_STEP});
+    append(builder, (event){.kind = EVENT_STEP, .slot = count});
+}
+
+const char *builder_define_site(builder *builder, uint64_t number, char *text) {
+    char *stack = text[0] && text[1] == '\t' ? strchr(text + 2, '\t') : NULL;
+    if (!number || number > UINT16_MAX || !stack || *text < '0' || *text >= '0' + SNUG_ROLES)
+        return "this site is damaged";
+    *stack++ = '\0';
+    builder->sites[number] = snug_site((snug_role)(*text - '0'), stack, text + 2);
+    return NULL;
 }
 
 void builder_sample(builder *builder, record record) {
@@ -94,6 +108,13 @@ void builder_sample(builder *builder, record record) {
     if (!(count & (count - 1)))
         trace->samples = builder_resize(trace->samples, max_of(1, 2 * count), sizeof(sample));
     trace->samples[count] = (sample){trace->count, record};
+    if (record_kind_of(record) != RECORD_FAILED) return;
+    trace_summary *summary = &trace->summary;
+    summary->failures++;
+    summary->failed_size = record.value;
+    summary->failed_live = builder->live;
+    summary->failed_line = builder->line;
+    summary->allocations_since_failure = 0;
 }
 
 const char *builder_choose_device(builder *builder, const uint64_t weights[TRACE_DEVICES]) {
@@ -134,6 +155,8 @@ bool trace_read(trace *trace, FILE *file) {
     const struct format *format = formats;
     while (format->first_byte && format->first_byte != peek(file)) format++;
     const char *cause = format->read(&builder, file);
+    trace->summary.died = trace->summary.failures &&
+ trace->summary.allocations_since_failure <= ALLOCATIONS_OF_A_DYING_RUN;
     free(builder.slots);
     free(builder.buckets);
     if (cause && builder.line)

@@ -11,12 +11,12 @@ enum { TRACE_MAX_STREAMS = 512, TRACE_MAX_LINES = 100000000, TRACE_MAX_LINE_BYTE
 
 typedef enum { EVENT_ALLOC, EVENT_FREE, EVENT_STEP } event_kind;
 
-/* A free repeats the size and stream of its block. Slots are reused, and stream 0 is the default.
- */
+/* A free repeats the size, stream and site of its block. Slots are reused, and stream 0 is the default.
+ * A step's `slot` is how many steps it stands for. */
 typedef struct {
     uint64_t size;
     uint32_t slot, line;
-    uint16_t stream;
+    uint16_t stream, site; /* `site` is a number of insight/sites.h */
     uint8_t kind;
 } event;
 
@@ -31,8 +31,15 @@ typedef struct {
     unsigned device;  /* whose events these are */
     uint64_t devices; /* bit d is set if the trace has device d */
     /* Of the whole run, even if its start is lost. These are 0 unless the trace was recorded. */
-    uint64_t device_size, outside, peak_live;
-    bool unfinished, start_is_lost;
+    uint64_t device_size, limit, outside, peak_live, steps;
+    bool unfinished, start_is_lost, stopped;
+    bool sites_are_sampled;
+    uint64_t before_history; /* bytes that were live when a snapshot's history began */
+    /* The latest failure. The run has `died` of it unless it then went on. */
+    uint64_t failures, failed_size, failed_live, allocations_since_failure;
+    uint32_t failed_line;
+    bool died;
+    char verdict[TRACE_LONGEST_TEXT];
 } trace_summary;
 
 typedef struct {

@@ -35,7 +35,7 @@ static const char *add_line(builder *builder, const char *text) {
                                                   : "expected `f ID`";
     case 's':
         if (!read_numbers(text + 1, numbers, 0)) return "expected `s` alone";
-        builder_step(builder);
+        builder_step(builder, 1);
         return NULL;
     default: return "expected `a ID BYTES STREAM`, `f ID`, `s` or `# comment`";
     }

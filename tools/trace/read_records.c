@@ -7,19 +7,39 @@
 
 #define CUT_OFF "the file is cut off"
 
+/* A text that the start of a new half has cut in two is dropped. Sites are defined again there. */
+static const char *add_text(builder *builder, record record) {
+    trace_summary *summary = &builder->trace->summary;
+    char *text = builder->text.bytes;
+    size_t at = record_stream(record) ? 0 : builder->text.length;
+    if (!at && !record_stream(record)) return NULL;
+    if (at >= TRACE_LONGEST_TEXT) return "this text has no end";
+    memcpy(text + at, &record.value, sizeof record.value);
+    bool ends = memchr(text + at, '\0', sizeof record.value);
+    builder->text.length = ends ? 0 : at + sizeof record.value;
+    if (!ends) return NULL;
+    if (record_key(record)) return builder_define_site(builder, record_key(record), text);
+    if (record_device(record) == summary->device) memcpy(summary->verdict, text, strlen(text) + 1);
+    return NULL;
+}
+
 static const char *add_record(builder *builder, record record) {
     if (++builder->line > TRACE_MAX_LINES) return "a trace may have at most 100,000,000 records";
     record_kind kind = record_kind_of(record);
     uint64_t id = record_key(record);
-    if (kind < RECORD_ALLOC || kind > RECORD_HOST) return "this is no record";
-    if (kind < RECORD_TIME && record_device(record) != builder->trace->summary.device) return NULL;
+    if (kind < RECORD_ALLOC || kind > RECORD_TEXT) return "this is no record";
+    if (kind == RECORD_TEXT) return add_text(builder, record);
+    builder->text.length = 0;
+    if ((kind < RECORD_TIME || kind == RECORD_STEP) && record_device(record) != builder->trace->summary.device) return NULL;
     switch (kind) {
     case RECORD_CARRIED:
         if (builder_is_live(builder, id)) return NULL;
         __attribute__((fallthrough));
     case RECORD_ALLOC:
-        return builder_alloc(builder, id, record.value, record_stream(record) % TRACE_MAX_STREAMS);
+        builder->site = (uint16_t)(record.value >> TRACE_SITE_SHIFT);
+        return builder_alloc(builder, id, record.value & TRACE_SIZE_MASK, record_stream(record) % TRACE_MAX_STREAMS);
     case RECORD_FREE: return builder_free(builder, id);
+    case RECORD_STEP: builder_step(builder, (uint32_t)record.value); return NULL;
     default: builder_sample(builder, record); return NULL;
     }
 }
@@ -57,7 +77,7 @@ static const char *read_header(builder *builder, FILE *file, trace_header *heade
         return "this is no trace";
     if (length < sizeof *header || !skip(file, TRACE_HEADER_BYTES - sizeof *header))
         return CUT_OFF " in its header";
-    if (header->version != TRACE_VERSION) {
+    if (!header->version || header->version > TRACE_VERSION) {
         snprintf(builder->cause, sizeof builder->cause,
                  "it has format %" PRIu64 "; upgrade snug to read it", header->version);
         return builder->cause;
@@ -80,6 +100,10 @@ static const char *summarise(builder *builder, const trace_header *header) {
     summary->device_size = header->devices[summary->device].size;
     summary->outside = header->devices[summary->device].outside;
     summary->peak_live = peaks[summary->device];
+    summary->limit = header->runs[summary->device].limit;
+    summary->steps = header->runs[summary->device].steps;
+    summary->stopped = header->stopped;
+    summary->sites_are_sampled = true;
     summary->unfinished = !header->ended;
     return NULL;
 }

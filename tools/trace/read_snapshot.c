@@ -1,7 +1,8 @@
 /* PyTorch's memory snapshots. Only Python can unpickle one, so it sends a listing: the byte 0x80,
- * then a row `WORD DEVICE ADDRESS BYTES STREAM MICROSECONDS` for each entry of the history, and
+ * then a row `WORD DEVICE ADDRESS BYTES STREAM MICROSECONDS SITE` for each entry of the history, and
  * after those for each segment and block. WORD is PyTorch's name of the entry's action or of the
- * block's state, or `segment`. */
+ * block's state, or `segment`. A row of the word `site` defines SITE: it is followed by BYTES bytes
+ * of text, as insight/trace_format.h has them. */
 #include "builder.h"
 
 #include <inttypes.h>
@@ -22,6 +23,7 @@ typedef enum {
 
 typedef struct {
     uint64_t address, size, stream, us;
+    uint16_t site;
     uint8_t kind, device;
     bool predates_history; /* its block was allocated before the first entry */
 } row;
@@ -50,16 +52,30 @@ static row_kind kind_of(const char *word) {
     return OTHER;
 }
 
-static const char *read_rows(listing *listing, FILE *file) {
+static const char *read_site(builder *builder, const row *row, FILE *file) {
+    char *text = builder->text.bytes;
+    if (getc(file) != '\n' || row->size >= TRACE_LONGEST_TEXT ||
+        fread(text, 1, row->size, file) != row->size)
+        return "this is no trace";
+    text[row->size] = '\0';
+    return builder_define_site(builder, row->site, text);
+}
+
+static const char *read_rows(builder *builder, listing *listing, FILE *file) {
     char word[64];
     uint64_t device;
     row row = {0};
     getc(file);
     while (fscanf(file, "%63s", word) == 1) {
         // NOLINTNEXTLINE(cert-err34-c): Python has checked each number's range.
-        if (fscanf(file, "%" SCNu64 "%" SCNu64 "%" SCNu64 "%" SCNu64 "%" SCNu64, &device,
-                   &row.address, &row.size, &row.stream, &row.us) != 5)
+        if (fscanf(file, "%" SCNu64 "%" SCNu64 "%" SCNu64 "%" SCNu64 "%" SCNu64 "%" SCNu16, &device,
+                   &row.address, &row.size, &row.stream, &row.us, &row.site) != 6)
             return "this is no trace";
+        if (!strcmp(word, "site")) {
+            const char *cause = read_site(builder, &row, file);
+            if (cause) return cause;
+            continue;
+        }
         if (device >= TRACE_DEVICES) return "a snapshot may have at most 64 GPUs";
         if (listing->count == TRACE_MAX_LINES)
             return "a snapshot may have at most 100,000,000 entries";
@@ -75,13 +91,26 @@ static const char *read_rows(listing *listing, FILE *file) {
                  "GPU, or call torch.cuda.memory._record_memory_history() first";
 }
 
+/* A history gives the changes, and the blocks at its end say from where they began. */
+static uint64_t peak_of(const listing *listing, unsigned device) {
+    __int128 live = 0, least = 0, most = 0, at_end = 0;
+    for (const row *row = listing->rows; row < listing->rows + listing->count; row++) {
+        if (row->device != device) continue;
+        if (row->kind == LIVE_BLOCK) at_end += row->size;
+        if (row->kind == ALLOC && (live += row->size) > most) most = live;
+        if (row->kind == FREE && (live -= row->size) < least) least = live;
+    }
+    return (uint64_t)(most + (at_end - live > -least ? at_end - live : -least));
+}
+
 /* Drops the rows of the other devices. */
 static const char *choose_device(builder *builder, listing *listing) {
     uint64_t weights[TRACE_DEVICES] = {0};
     trace_summary *summary = &builder->trace->summary;
     for (const row *row = listing->rows; row < listing->rows + listing->count; row++) {
+        if (!(summary->devices >> row->device & 1))
+            weights[row->device] = peak_of(listing, row->device);
         summary->devices |= 1ULL << row->device;
-        weights[row->device] += row->kind == SEGMENT ? row->size : 1;
     }
     const char *cause = builder_choose_device(builder, weights);
     size_t kept = 0;
@@ -133,6 +162,8 @@ static const char *add_block(builder *builder, const row *row) {
     if (builder_is_live(builder, row->address))
         return "the history has a gap, since this address is allocated twice without a free: "
                "record it in one piece, and skip no frees";
+    builder->site = row->site;
+    if (row->predates_history) builder->trace->summary.before_history += row->size;
     return builder_alloc(builder, row->address, row->size, row->stream);
 }
 
@@ -173,9 +204,10 @@ static const char *add_events(builder *builder, const row *rows, size_t count) {
 
 const char *read_snapshot(builder *builder, FILE *file) {
     listing listing = {0};
-    const char *cause = read_rows(&listing, file) ?: choose_device(builder, &listing);
+    const char *cause = read_rows(builder, &listing, file);
+    choose_frees(&listing);
+    if (!cause) cause = choose_device(builder, &listing);
     if (!cause) {
-        choose_frees(&listing);
         mark_older_blocks(&listing);
         cause = add_events(builder, listing.rows, listing.count);
     }

@@ -8,7 +8,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from snugalloc.pausing import Paused
 
-__all__ = ["install", "library_path", "pause", "resume", "set_discardable"]
+__all__ = ["install", "library_path", "pause", "report", "resume", "set_discardable"]
 
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 _LIBRARY = os.path.join(_FOLDER, "libsnug.so")
@@ -16,7 +16,9 @@ _LIBRARY = os.path.join(_FOLDER, "libsnug.so")
 
 def _attach_to_torch() -> None:
     from snugalloc.binding import snug
+    from snugalloc.frameworks import lines
 
+    _imports.when_imported("torch.nn.modules.module", lines.watch_modules)
     snug.snug_torch_attach()
 
 
@@ -30,18 +32,39 @@ def library_path() -> str:
     return _LIBRARY
 
 
-def install() -> None:
+def install(*, limit: "str | float | None" = None, overflow: "str | float | None" = None) -> None:
     """Does what `snug run` does, for this process and its children. Call it before using the GPU.
 
-    Options come from the SNUG_ variables. If snug cannot take over, the program stops.
+    `limit` and `overflow` take what SNUG_LIMIT and SNUG_OVERFLOW do, or a whole number of bytes. A
+    later call changes them, and a wrong value raises ValueError and changes nothing. Other options
+    come from the SNUG_ variables. If snug cannot take over, the program stops.
     """
     from snugalloc import binding
-    from snugalloc.launch import environment, hooks
+    from snugalloc.launch import environment, hooks, keywords
 
+    keywords.apply(limit, overflow)
     if binding.snug.snug_check_options():
         raise SystemExit(f"snug: {binding.last_error()}")
     environment.prepare()
     hooks.add()
+
+
+class _Report(str):
+    """A prompt or a notebook shows it as its lines."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def report() -> str:
+    """The figures and lines of the out-of-memory report, for each GPU that snug has used."""
+    from snugalloc import binding
+
+    used = binding.snug.snug_devices_in_use()
+    parts = [
+        binding.report(device) for device in range(used.bit_length()) if used >> device & 1
+    ]
+    return _Report("\n\n".join(parts) or "snug holds no GPU memory in this process.")
 
 
 def pause() -> "Paused":

@@ -34,6 +34,15 @@ class Account(enum.IntEnum):
     CUPY = 4
 
 
+class Role(enum.IntEnum):
+    OTHER = 0
+    PARAMETERS = 1
+    GRADIENTS = 2
+    OPTIMISER = 3
+    ACTIVATIONS = 4
+    CACHE = 5
+
+
 class Option(ctypes.Structure):
     _fields_ = (("name", c_char_p), ("help", c_char_p))
 
@@ -51,6 +60,17 @@ class Stats(ctypes.Structure):
 
 class PauseResult(ctypes.Structure):
     _fields_ = (("saved", c_uint64), ("returned", c_uint64), ("stayed", c_uint64))
+
+
+class PythonLayout(ctypes.Structure):
+    _fields_ = tuple(
+        (name, c_uint64)
+        for name in (
+            *("thread_frame", "has_c_frame", "c_frame_frame"),
+            *("frame_caller", "frame_code", "frame_instruction", "frame_locals"),
+            *("code_file", "code_name", "code_instructions", "text_start"),
+        )
+    )
 
 
 class FrameworkAllocator(ctypes.Structure):
@@ -87,6 +107,10 @@ CALLS: Signatures = {
     "snug_account_alloc": (c_int, c_int, POINTER(c_void_p), c_size_t, c_int, c_void_p),
     "snug_account_set_limit": (c_int, c_int, c_int, c_size_t),
     "snug_trace_may_replace": (c_int, c_char_p),
+    "snug_trace_progress": (None, c_char_p, POINTER(c_uint64), POINTER(c_uint64)),
+    "snug_trace_stop_job": (None,),
+    "snug_trace_stop_after": (None, c_uint64),
+    "snug_reread_options": (c_int, c_bool, c_bool),
     "snug_note_hooked": (None, c_int),
     "snug_ensure_context": (None, c_int),
     "snug_notice_libraries": (None,),
@@ -98,6 +122,11 @@ CALLS: Signatures = {
     "snug_allow_moves": (None, c_bool),
     "snug_moved_bytes": (c_uint64, c_int),
     "snug_set_mover_loader": (None, c_void_p),
+    "snug_watch_python": (c_bool, POINTER(PythonLayout), c_char_p, c_char_p),
+    "snug_watch_modules": (None, c_void_p),
+    "snug_watch_tracebacks": (None, c_void_p),
+    "snug_report": (c_char_p, c_int),
+    "snug_devices_in_use": (c_uint64,),
     "snug_torch_attach": (None,),
     "snug_torch_is_plugged_in": (c_bool,),
 }
@@ -156,6 +185,18 @@ def stats(device: int) -> Stats:
     found = Stats()
     check(snug.snug_get_stats(device, found, ctypes.sizeof(found)))
     return found
+
+
+def report(device: int) -> str:
+    text = snug.snug_report(device)
+    check(text is None)
+    return str(text.decode(errors="replace"))
+
+
+def trace_progress(path: os.PathLike[str]) -> tuple[int, int]:
+    peak, steps = c_uint64(), c_uint64()
+    snug.snug_trace_progress(os.fsencode(path), peak, steps)
+    return peak.value, steps.value
 
 
 def options() -> dict[str, str]:

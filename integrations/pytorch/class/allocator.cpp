@@ -1,5 +1,6 @@
 // PyTorch's allocator interface, translated to snug's calls. Compiled against the installed
 // PyTorch.
+#include "backward.hpp"
 #include "memory_saver.hpp"
 #include "observers.hpp"
 #include "routes.hpp"
@@ -496,6 +497,7 @@ const char *snug_torch_install() {
         if (snug::get()->initialized())
             return "PyTorch is already using the GPU, or another allocator";
         snug::instance = new snug::Allocator;
+        snug::watch_backward();
         snug::allocator.store(snug::instance);
         c10::SetAllocator(c10::kCUDA, snug::instance, UINT8_MAX);
         return nullptr;

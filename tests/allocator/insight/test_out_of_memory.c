@@ -29,7 +29,7 @@ TEST(too_large_with_the_largest_blocks_and_their_age) {
     const char *report = failure_of(2 * GIB);
     assert_contains(report, "32 x  128.00 MiB =    4.00 GiB, from 0 s to 0 s old\n       1 x    "
                             "3.00 GiB =    3.00 GiB, 10 min old");
-    assert_contains(report, "Verdict: the job is too large by at least 1.00 GiB");
+    assert_contains(report, "Verdict: the job is too large for this card. It had reached 9.00 GiB, and its full need is unknown.");
 }
 
 TEST(your_cap) {
@@ -43,7 +43,7 @@ TEST(not_the_cap_if_the_card_is_too_small_as_well) {
     set("SIMGPU_SIZE", "8GiB");
     set("SNUG_LIMIT", "7G");
     take(6 * GIB, NULL);
-    assert_contains(failure_of(3 * GIB), "Verdict: the job is too large by at least 2.00 GiB");
+    assert_contains(failure_of(3 * GIB), "Verdict: the job is too large for this card. It had reached 9.00 GiB");
 }
 
 TEST(another_process) {
@@ -59,7 +59,7 @@ TEST(not_another_process_for_what_a_context_takes) {
     set("SIMGPU_CONTEXT_SIZE", "1GiB");
     take(6 * GIB, NULL);
     assert_contains(failure_of(GIB + 256 * MIB),
-                    "Verdict: the job is too large by at least 256.00 MiB");
+                    "Verdict: the job is too large for this card. It had reached 7.25 GiB");
 }
 
 TEST(one_outsized_request) {
@@ -103,6 +103,47 @@ TEST(no_leak_in_a_first_forward_pass) {
     assert_contains(failure_of(GIB), "too large");
 }
 
+TEST(memory_that_survivors_strand) {
+    void *blocks[1024];
+    set("SIMGPU_SIZE", "1GiB");
+    for (size_t i = 0; i < COUNT(blocks); i++) blocks[i] = take(MIB, NULL);
+    for (size_t i = 0; i < COUNT(blocks); i += 2) give(blocks[i]);
+    assert_contains(failure_of(256 * MIB), "Verdict: 512.00 MiB is free but stranded beside");
+}
+
+TEST(automatic_overflow_is_not_advised_once_it_has_failed) {
+    set("SIMGPU_SIZE", "8GiB");
+    set("SNUG_OVERFLOW", "Auto");
+    set("SNUG_LIMIT", "2M");
+    take(8 * MIB, NULL);
+    const char *report = failure_of(1024 * 1024 * GIB);
+    assert_contains(report, "Another 8.00 MiB is live in host memory");
+    assert_contains(report, "the host cannot spare it");
+    assert_null(strstr(report, "--overflow"));
+}
+
+TEST(overflow_can_begin_grow_and_end_while_blocks_are_live) {
+    set("SIMGPU_SIZE", "8GiB");
+    set("SNUG_LIMIT", "64M");
+    void *early = take(64 * MIB, NULL);
+    failure_of(32 * MIB);
+    set("SNUG_OVERFLOW", "32M");
+    OK(snug_reread_options(false, true));
+    take(32 * MIB, NULL);
+    assert_contains(failure_of(32 * MIB), "SNUG_OVERFLOW is 32.00 MiB");
+    set("SNUG_OVERFLOW", "64M");
+    OK(snug_reread_options(false, true));
+    give(take(32 * MIB, NULL));
+    set("SNUG_OVERFLOW", "0");
+    OK(snug_reread_options(false, true));
+    failure_of(32 * MIB);
+    give(early);
+    set("SNUG_LIMIT", "lots");
+    FAILS(snug_reread_options(true, false), SNUG_ERROR_INVALID_OPTION, "SNUG_LIMIT");
+    assert_int_equal(stats_of(0).limit, 64 * MIB);
+    OK(snug_check(0));
+}
+
 TEST(a_framework_that_retries_does_not_flood_the_log) {
     char *log = NULL;
     size_t size;
@@ -130,4 +171,5 @@ RUN_TESTS(CASE(too_large_with_the_largest_blocks_and_their_age), CASE(your_cap),
           CASE(a_leak_from_step_to_step), CASE(a_leak_from_fold_to_fold),
           CASE(no_leak_in_steady_steps), CASE(no_leak_in_one_later_jump),
           CASE(no_leak_in_a_first_forward_pass),
+          CASE(memory_that_survivors_strand), CASE(automatic_overflow_is_not_advised_once_it_has_failed), CASE(overflow_can_begin_grow_and_end_while_blocks_are_live),
           CASE(a_framework_that_retries_does_not_flood_the_log))

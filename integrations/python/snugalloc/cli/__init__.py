@@ -11,6 +11,7 @@ from snugalloc.errors import UserError
 
 COMMANDS = {
     "run": "run a command with its frameworks' GPU memory coming from snug",
+    "measure": "run a command, past the card's size if need be, and say how much it needs",
     "doctor": "check the driver, the devices and the frameworks, and prepare snug for them",
     "report": "say how much memory a recorded run needed, and what for",
     "replay": "play an allocation trace on the GPU, or on a simulated one if there is none",

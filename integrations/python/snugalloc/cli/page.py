@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
 from html import escape
 from pathlib import Path
 from typing import Any
 
+from snugalloc.cli.charts import Chart, Points, flame_graph
+from snugalloc.cli.findings import Rows, Run, size
 from snugalloc.errors import UserError
 
-Points = Sequence[tuple[float, float]]
-WIDTH, HEIGHT, LEFT, BOTTOM, MARGIN, TICKS = 860, 260, 96, 28, 12, 4
-STRETCHES = 20
+STRETCHES, ROOMY = 20, 4
+LINE_NAMES = {"live": "live", "held": "held on the card", "host": "the process's own host memory"}
 OPENING = (
     '<!doctype html><html lang="en"><meta charset="utf-8">'
     '<meta name="viewport" content="width=device-width">'
@@ -25,50 +25,71 @@ h1 { font-size: 1.4em; overflow-wrap: anywhere } h2 { font-size: 1.1em; margin: 
 th, td { text-align: left; padding: .15em 1.2em .15em 0 } .peak td { text-align: right }
 svg { width: 100% } text { fill: currentColor; font-size: 12px } line { stroke: #8884 }
 polyline { fill: none; stroke-width: 1.6; stroke: currentColor } meter { width: 14em }
-.live { color: #2a78d6 } .held { color: #e0742b }
+th { vertical-align: top; white-space: nowrap } td { white-space: pre-line; overflow-wrap: anywhere }
+.live { color: #2a78d6 } .held { color: #e0742b } .host { color: #9a6fb0 }
+polygon, rect { fill: currentColor; opacity: .6 } g text { font: 11px monospace }
+.mark { fill: none; stroke: currentColor; stroke-dasharray: 5 4 } .failure { stroke: #d62a2a }
+ul { list-style: "■ "; font-size: 13px; overflow-wrap: anywhere } li span { color: CanvasText }
+.layer0 { color: #4e9be6 } .layer1 { color: #f0a040 } .layer2 { color: #4fb878 }
+.layer3 { color: #e86a6a } .layer4 { color: #a98ae0 } .layer5 { color: #3cc0c8 }
+.layer6 { color: #c8b830 } .rest { color: #a8a8a8 }
 """
 
 
-def size(count: float) -> str:
-    for unit, name in ((1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")):
-        if abs(count) >= unit:
-            return f"{count / unit:,.2f} {name}"
-    return f"{count:.0f} B"
+def _stack(chart: Chart, figures: dict[str, Any], live: Points) -> str:
+    """Sampled bytes may add up to a little more than is live, so each layer is held below that."""
+    lower: Points = [(x, 0) for x, _ in live[1:]]
+    legend = []
+    for number, (_, label) in enumerate(figures["layers"]):
+        upper = [
+            (x, min(below + layers[number], total))
+            for (x, below), (_, total), layers in zip(
+                lower, live[1:], figures["layer_points"], strict=True
+            )
+        ]
+        chart.area(f"layer{number}", label, lower, upper)
+        legend.append(f'<li class="layer{number}"><span>{escape(label)}</span>')
+        lower = upper
+    if not legend:
+        return ""
+    chart.area("rest", "all other lines", lower, live[1:])
+    return f'<ul>{"".join(legend)}<li class="rest"><span>all other lines</span></ul>'
 
 
-def _chart(title: str, unit: str, lines: dict[str, Points]) -> str:
-    right = max(x for points in lines.values() for x, _ in points) or 1
-    top = max(y for points in lines.values() for _, y in points) or 1
-
-    def place(x: float, y: float) -> tuple[float, float]:
-        across = LEFT + x / right * (WIDTH - LEFT - MARGIN)
-        return round(across, 1), round(MARGIN + (1 - y / top) * (HEIGHT - BOTTOM - MARGIN), 1)
-
-    parts = []
-    decimals = 1 if right < 20 and unit == "s" else 0
-    for share in (tick / TICKS for tick in range(TICKS + 1)):
-        x, y = place(right * share, top * share)
-        suffix, anchor = (f" {unit}", "end") if share == 1 else ("", "middle")
-        along, up = f"{right * share:,.{decimals}f}{suffix}", size(top * share)
-        parts.append(f'<line x1="{LEFT}" x2="{WIDTH - MARGIN}" y1="{y}" y2="{y}"/>')
-        parts.append(f'<text x="{LEFT - 6}" y="{y + 4}" text-anchor="end">{up}</text>')
-        parts.append(f'<text x="{x}" y="{HEIGHT - 8}" text-anchor="{anchor}">{along}</text>')
-    for name, points in lines.items():
-        path = " ".join("{},{}".format(*place(*point)) for point in points)
-        parts.append(f'<polyline class="{name}" points="{path}"/>')
-    frame = f'viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="{title}"'
-    return f"<svg {frame}>{''.join(parts)}</svg>"
-
-
-def _over_time(figures: dict[str, Any]) -> str:
-    axis, scale, unit = (1, 1e-3, "s") if figures["ms"] >= 100 else (0, 1, "events")
+def _over_time(run: Run) -> str:
+    figures, points = run.figures, run.figures["points"]
+    axis, scale, unit = (1, 1e-3, "s") if figures["ms"] >= 1000 else (0, 1, "events")
     lines: dict[str, Points] = {
-        name: [(point[axis] * scale, point[column]) for point in figures["points"]]
-        for name, column in (("held", 4), ("live", 3))
-        if name == "live" or any(point[column] for point in figures["points"])
+        name: [(point[axis] * scale, point[column]) for point in points]
+        for name, column in (("host", 5), ("held", 4), ("live", 3))
+        if name == "live" or any(point[column] for point in points)
     }
-    legend = " and ".join(f'<b class="{name}">{name}</b>' for name in reversed(lines))
-    return f"<h2>Memory over time: {legend}</h2>{_chart('Memory over time', unit, lines)}"
+    top = max(y for each in lines.values() for _, y in each)
+    # A card that is many times as large would flatten all else.
+    card = figures["device_size"] if figures["device_size"] <= ROOMY * top else 0
+    chart = Chart("Memory over time", unit, lines["live"][-1][0], 1.04 * max(top, card))
+    legend = _stack(chart, figures, lines["live"])
+    for name, each in lines.items():
+        chart.line(name, each)
+    if card:
+        beyond = "; above it, blocks lie in host memory" if run.peak > run.capacity else ""
+        chart.level(f"the card: {size(card)}{beyond * (run.capacity == card)}", card)
+    if 0 < run.capacity < min(figures["device_size"], chart.top):
+        chart.level(f"within snug's reach: {size(run.capacity)}", run.capacity)
+    if figures["failures"]:
+        at = figures["failed_ms"] * scale if axis else figures["failed_at"]
+        chart.moment(f"out of memory, asking for {size(figures['failed_size'])}", at)
+    names = ", ".join(f'<b class="{name}">{LINE_NAMES[name]}</b>' for name in reversed(lines))
+    roomy = f"; the card has {size(figures['device_size'])}" * (card != figures["device_size"])
+    return f"<h2>Memory over time</h2><p>{names}{roomy}</p>{chart}{legend}"
+
+
+def _flames(figures: dict[str, Any]) -> str:
+    if not figures["sites"]:
+        return ""
+    styles = {line: f"layer{number}" for number, (line, _) in enumerate(figures["layers"])}
+    hint = "Callers are above, and width is bytes. Point at a box for its full name."
+    return f"<h2>Who held the peak</h2><p>{hint}</p>{flame_graph(figures['sites'], styles)}"
 
 
 def _peak(figures: dict[str, Any]) -> str:
@@ -81,7 +102,7 @@ def _peak(figures: dict[str, Any]) -> str:
         f'<td><meter value="{total / peak:.4f}"></meter>'
         for label, total in groups
     )
-    return f'<h2>What made up the peak</h2><table class="peak">{rows}</table>'
+    return f'<h2>The peak, by size of block</h2><table class="peak">{rows}</table>'
 
 
 def _growth(figures: dict[str, Any]) -> str:
@@ -100,16 +121,18 @@ def _growth(figures: dict[str, Any]) -> str:
         return ""
     later = floors[len(floors) // 2 :]
     change = f"Over the second half it changed by {size(later[-1][1] - later[0][1])}."
-    chart = _chart("Growth", unit, {"live": floors})
+    chart = Chart("Growth", unit, floors[-1][0], max(y for _, y in floors))
+    chart.line("live", floors)
     return f"<h2>Growth from step to step</h2><p>{meaning} {change} A leak keeps rising.</p>{chart}"
 
 
-def render(name: str, rows: list[tuple[str, str]], figures: dict[str, Any]) -> str:
+def render(run: Run, rows: Rows) -> str:
+    name, figures = run.path.name, run.figures
     summary = "".join(f"<tr><th>{escape(label)}<td>{escape(text)}" for label, text in rows)
     return (
         f"{OPENING}<title>{escape(name)}: GPU memory</title><style>{STYLE}</style>"
         f"<h1>GPU memory of {escape(name)}</h1><table>{summary}</table>"
-        f"{_over_time(figures)}{_peak(figures)}{_growth(figures)}</html>\n"
+        f"{_over_time(run)}{_flames(figures)}{_growth(figures)}{_peak(figures)}</html>\n"
     )
 
 

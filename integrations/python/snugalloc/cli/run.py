@@ -32,21 +32,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND...")
 
 
-def main(arguments: argparse.Namespace) -> int:
-    command = arguments.command[arguments.command[:1] == ["--"] :]
+def prepare(arguments: argparse.Namespace, name: str) -> list[str]:
+    """Sets the environment for the subcommand of that name, and gives the command."""
+    command: list[str] = arguments.command[arguments.command[:1] == ["--"] :]
     if not command or not command[0]:
-        raise UserError("give a command, as in: snug run python train.py")
+        raise UserError(f"give a command, as in: snug {name} python train.py")
     apply_flags(arguments)
     if arguments.SNUG_TRACE and arguments.SNUG_TRACE.strip():
         os.environ["SNUG_TRACE"] = trace = os.path.abspath(arguments.SNUG_TRACE.strip())
         binding.check(binding.snug.snug_trace_may_replace(os.fsencode(trace)))
     environment.prepare()
+    return command
+
+
+def why_not(command: list[str], error: OSError, name: str) -> str:
+    hint = f"; try: snug {name} python {command[0]}" if command[0].endswith(".py") else ""
+    return f"{command[0]}: {error.strerror}{hint}"
+
+
+def main(arguments: argparse.Namespace) -> int:
+    command = prepare(arguments, "run")
     # Python ignores these for itself, and the command would inherit that.
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored, signal.SIG_DFL)
     try:
         os.execvp(command[0], command)
     except OSError as error:
-        hint = f"; try: snug run python {command[0]}" if command[0].endswith(".py") else ""
-        print(f"snug run: {command[0]}: {error.strerror}{hint}", file=sys.stderr)
+        print(f"snug run: {why_not(command, error, 'run')}", file=sys.stderr)
         return NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_RUNNABLE

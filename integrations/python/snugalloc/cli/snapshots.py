@@ -8,10 +8,11 @@ import itertools
 import pickle
 import re
 import resource
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import IO, Any, NoReturn
 
+from snugalloc.cli.snapshot_sites import Sites
 from snugalloc.errors import UserError
 
 LARGEST_BYTES = 2 << 30
@@ -87,7 +88,15 @@ def _row(word: str, *numbers: int) -> bytes:
     return f"{word if known else 'other'} {' '.join(map(str, numbers))}\n".encode()
 
 
-def _history_rows(device: int, entries: object) -> Iterator[bytes]:
+def _site_of(sites: Sites, owner: object, place: str) -> Generator[bytes, None, int]:
+    """Yields the site's definition if it is new."""
+    number, text = sites.find(_field(owner, place, "frames", list, []))
+    if text:
+        yield _row("site", 0, 0, len(text), 0, 0, number) + text
+    return number
+
+
+def _history_rows(sites: Sites, device: int, entries: object) -> Iterator[bytes]:
     if not isinstance(entries, list):
         raise UserError(f"this snapshot is damaged: the history of GPU {device} is no list")
     for number, entry in enumerate(entries, 1):
@@ -95,19 +104,21 @@ def _history_rows(device: int, entries: object) -> Iterator[bytes]:
         action = _field(entry, place, "action", str)
         default = None if action in ("alloc", "free_requested") else 0
         numbers = [_field(entry, place, name, int, default) for name in ("addr", "size", "stream")]
-        yield _row(action, device, *numbers, _field(entry, place, "time_us", int, 0))
+        site = (yield from _site_of(sites, entry, place)) if action == "alloc" else 0
+        yield _row(action, device, *numbers, _field(entry, place, "time_us", int, 0), site)
 
 
-def _segment_rows(place: str, segment: object) -> Iterator[bytes]:
+def _segment_rows(sites: Sites, place: str, segment: object) -> Iterator[bytes]:
     device, address, total, stream = (
         _field(segment, place, name, int) for name in ("device", "address", "total_size", "stream")
     )
-    yield _row("segment", device, address, total, stream, 0)
+    yield _row("segment", device, address, total, stream, 0, 0)
     for block in _field(segment, place, "blocks", list):
         inner = f"a block of {place}"
         size = _field(block, inner, "size", int)
         requested = _field(block, inner, "requested_size", int, size)
-        yield _row(_field(block, inner, "state", str), device, address, requested, stream, 0)
+        site = yield from _site_of(sites, block, inner)
+        yield _row(_field(block, inner, "state", str), device, address, requested, stream, 0, site)
         address += size
 
 
@@ -115,10 +126,11 @@ def _rows(snapshot: object) -> Iterator[bytes]:
     if not isinstance(snapshot, dict) or "segments" not in snapshot:
         what = type(snapshot).__name__
         raise UserError(f"{_NO_SNAPSHOT} but a pickled {what} without 'segments': {_REMEDY}")
+    sites = Sites()
     for device, entries in enumerate(_field(snapshot, "it", "device_traces", list, [])):
-        yield from _history_rows(device, entries)
+        yield from _history_rows(sites, device, entries)
     for number, segment in enumerate(_field(snapshot, "it", "segments", list), 1):
-        yield from _segment_rows(f"segment {number}", segment)
+        yield from _segment_rows(sites, f"segment {number}", segment)
 
 
 def listing(file: IO[bytes]) -> Iterator[bytes]:

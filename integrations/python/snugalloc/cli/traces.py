@@ -10,6 +10,7 @@ import lzma
 import os
 import subprocess
 import sys
+import tempfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,9 +23,9 @@ CHUNK = 1 << 20
 _OPENERS: dict[str, Any] = {".xz": lzma.open, ".gz": gzip.open}
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser, several: bool = False) -> None:
     kinds = "a file from --trace, a plain trace or a PyTorch snapshot; it may end in .xz or .gz"
-    parser.add_argument("trace", type=Path, help=kinds)
+    parser.add_argument("trace", type=Path, nargs="+" if several else None, help=kinds)
     parser.add_argument("--device", type=int, help="which of its GPUs; by default the fullest")
 
 
@@ -60,7 +61,11 @@ def feed(
     command: list[str], trace: Path, device: int | None, environment: dict[str, str] | None = None
 ) -> dict[str, Any]:
     pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment) as engine:
+    # An engine may print before it has read all, and a full pipe would then stop both sides.
+    with (
+        tempfile.TemporaryFile() as printed,
+        subprocess.Popen(command, stdin=pipe, stdout=printed, stderr=pipe, env=environment) as engine,
+    ):
         assert engine.stdin is not None
         try:
             _pour(trace, engine.stdin, device)
@@ -68,11 +73,13 @@ def feed(
             engine.kill()
             raise UserError(f"{trace}: {getattr(error, 'strerror', None) or error}") from error
         finally:
-            output, complaint = engine.communicate()
+            complaint = engine.communicate()[1]
             _show_progress(None)
+        printed.seek(0)
+        output = printed.read()
     if not output or engine.returncode not in (0, 1):
         cause = complaint.decode(errors="replace").strip()
         raise UserError(f"{trace}: {cause or 'reading it crashed'}")
     os.write(2, complaint)
-    figures: dict[str, Any] = json.loads(output)
+    figures: dict[str, Any] = json.loads(output.decode(errors="replace"))
     return figures

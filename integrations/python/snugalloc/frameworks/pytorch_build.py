@@ -120,6 +120,13 @@ def _runtime_library(compiler: list[str]) -> list[str]:
     return []
 
 
+def _node_options(torch: Path) -> list[str]:
+    """backward.hpp does without autograd's headers, and must be told what they say."""
+    headers = (torch / "include/torch/csrc/autograd").glob("*.h")
+    counted = any(b"intrusive_ptr<Node> get_current_node" in each.read_bytes() for each in headers)
+    return ["-DSNUG_NODES_COUNT_THEMSELVES"] if counted else []
+
+
 def _compile(torch: Path, part: Part, compiler: list[str], output: Path) -> None:
     version = version_of(torch)
     release = tuple(int(number) for number in version.split(".")[:2])
@@ -128,6 +135,7 @@ def _compile(torch: Path, part: Part, compiler: list[str], output: Path) -> None
     command = [*compiler, "-std=c++17" if release < (2, 12) else "-std=c++20"]
     for folder in (torch / "include", *_cuda_includes(torch)):
         command += ["-isystem", str(folder)]
+    command += _node_options(torch)
     command += [f"-I{folder}" for folder in (*part.folders, SOURCES)]
     command += ["-DNDEBUG", "-fPIC", "-fvisibility=hidden"]
     command += ["-xc++", "-", "-xnone", "-shared", "-o", str(output), f"-L{torch / 'lib'}"]

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 _STARTUP = os.path.join(_FOLDER, "launch", "startup")
+# Holds the N of `snug measure --steps N`.
+STOP_AFTER = "_SNUG_STOP_AFTER"
 
 
 def _with_hooks_first(path: str) -> str:

@@ -1,8 +1,9 @@
 """How snug takes over each framework. Nothing of a framework's is loaded until the program asks."""
 
+import os
 import sys
 
-from snugalloc.launch import imports
+from snugalloc.launch import environment, imports
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ HOOKS = [
     ("torch", AFTER, "frameworks.expectations.check_private_modules"),
     ("tensorflow", AFTER, "frameworks.expectations.check_private_modules"),
     ("jax", AFTER, "frameworks.expectations.check_private_modules"),
+    *((name, BEFORE, "frameworks.lines.start") for name in ("tensorflow", "jaxlib", "cupy")),
+    ("torch.nn.modules.module", AFTER, "frameworks.lines.watch_modules"),
     ("cupy", AFTER, "frameworks.cupy.take_over"),
     ("vllm", BEFORE, "frameworks.libraries.vllm"),
     ("sglang", BEFORE, "frameworks.libraries.sglang"),
@@ -48,6 +51,12 @@ PRIVATE = {
     "jaxlib.xla_client": "frameworks.jax.take_over",
     "jax._src.xla_bridge": "frameworks.jax.watch_backends",
 }
+
+# These are added under `snug measure --steps` alone.
+STOPPING = [
+    *((name, BEFORE, "frameworks.stopping.start") for name in ("torch", "tensorflow", "jaxlib", "cupy")),
+    ("torch.optim.optimizer", AFTER, "frameworks.stopping.watch_optimisers"),
+]
 
 _added = False
 
@@ -80,7 +89,7 @@ def _watch(name: str, when: bool, target: str) -> None:
 def add() -> None:
     global _added
     if not _added:
-        for hook in HOOKS:
+        for hook in HOOKS + STOPPING * (environment.STOP_AFTER in os.environ):
             _watch(*hook)
         for name, target in PRIVATE.items():
             _watch(name, AFTER, target)

@@ -1,0 +1,41 @@
+"""The lines in snug's messages, with real frameworks."""
+
+import json
+
+import pytest
+
+pytestmark = pytest.mark.simulated
+SMALL_CARD = {"size": "4GiB", "SIMGPU_BYTES": "0"}
+
+
+def test_each_cause_gets_its_verdict_and_a_leak_its_warning(scenario):
+    log = scenario("lines.verdicts", "run", **SMALL_CARD).stderr
+    assert log.count("will fill it in about") == 1 and "in _summed_losses" in log
+
+
+@pytest.mark.parametrize("name", ["kinds_modules_and_threads", "a_notebook", "options_that_change"])
+def test_from_python(scenario, name):
+    assert "will fill it" not in scenario(f"lines.{name}", "installed", **SMALL_CARD).stderr
+
+
+def test_the_newest_pytorch_names_modules_and_nodes(scenario, newest_python):
+    scenario("lines.kinds_modules_and_threads", "run", python=newest_python, **SMALL_CARD)
+
+
+def test_cupy_has_lines_too(on_gpu, xla_python):
+    program = """import cupy
+kept = []
+while True:
+    work = cupy.empty(64 << 20, "u1")
+    kept.append(cupy.empty(32 << 20, "u1"))"""
+    log = on_gpu("snug", "run", xla_python, "-c", program, status=1, **SMALL_CARD).stderr
+    assert "looks like a leak" in log and "GiB at <string>:5" in log.partition("Verdict")[2]
+
+
+def test_measure_stops_after_the_optimisers_step_on_a_card_that_is_too_small(on_gpu, root):
+    job = ["python", root / "tests/programs", "lines.endless_training", "run"]
+    flags = ["--json", "--steps", "2", "--limit", "2G"]
+    lines = on_gpu("snug", "measure", *flags, *job, **SMALL_CARD).stdout.splitlines()
+    found = json.loads(lines[-1])
+    assert lines.count("step") == 2 and 2 << 30 < found["peak_bytes"] < found["needs_bytes"]
+    assert {"activations", "optimiser state"} <= {line["kind"] for line in found["lines"]}
