@@ -1,5 +1,6 @@
 # Each folder of the core may include only itself and those before it. The integrations and tools may
-# include none but the first, and the trace's format. Any other include stops the configuration.
+# include none but the first, the trace's format, and the arithmetic on lines that a report shares.
+# Any other include stops the configuration.
 set(layers base platform address order memory heap policy insight process api)
 
 function(forbid_includes glob forbidden)
@@ -7,7 +8,7 @@ function(forbid_includes glob forbidden)
   list(JOIN forbidden "|" pattern)
   foreach(file ${files})
     file(STRINGS ${file} wrong REGEX "^#include \"(\\.\\./|(${pattern})/)")
-    list(FILTER wrong EXCLUDE REGEX "insight/trace_format")
+    list(FILTER wrong EXCLUDE REGEX "insight/(trace_format|holders)")
     if(wrong)
       message(FATAL_ERROR "${file} goes against the order of the layers: ${wrong}")
     endif()

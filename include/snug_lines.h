@@ -37,8 +37,9 @@ typedef struct {
 
 /* From now on `locate` is called for every large block and for a sample of the small ones, on the
  * thread that allocates and with a heap's lock held. It may call snug_site and no more of snug, and
- * must never wait for another thread. */
-SNUG_API void snug_set_locator(snug_origin (*locate)(void));
+ * must never wait for another thread. This gives the earlier one. */
+typedef snug_origin (*snug_locator)(void);
+SNUG_API snug_locator snug_set_locator(snug_locator locate);
 
 /* `is_kept` is called with no lock held, after a failure that memory from earlier work may have
  * caused. It says whether an exception's traceback keeps that work's frames alive. */

@@ -7,7 +7,8 @@
 
 typedef struct {
     uint64_t live;
-    /* These are of step ends. `base` is the first that found anything, and a rise is a new `high`. */
+    /* These are of step ends. `base` is the first that found anything, and a rise is a new `high`.
+     */
     uint64_t base, high, settled, largest_rise, largest_fall;
     uint64_t rises, last_rise_step, longest_gap;
     uint16_t next_changed;

@@ -5,7 +5,7 @@ enum { MARK_SHARE = 64 }; /* of the device, or of its limit */
 static snug_origin (*_Atomic locator)(void);
 static _Atomic(ledger *) ledgers[MAX_DEVICES];
 
-void snug_set_locator(snug_origin (*locate)(void)) { locator = locate; }
+snug_locator snug_set_locator(snug_locator locate) { return atomic_exchange(&locator, locate); }
 
 ledger *ledger_of_gpu(int ordinal) { return ledgers[ordinal]; }
 
@@ -66,7 +66,7 @@ uint64_t ledger_born(heap *heap, span *block) {
     lock_acquire(&ledger->lock);
     ledger->frees[heap->backing.own.is_host] = heap->usage.allocations - heap->blocks.count;
     uint64_t ended =
-        steps_note(&ledger->steps, origin, block->size, ledger->frees[0] + ledger->frees[1]);
+        loops_note(&ledger->loops, origin, block->size, ledger->frees[0] + ledger->frees[1]);
     if (ended) end_steps(ledger, heap, ended);
     growth_add(&ledger->growth, site->line, site->role, sample_weight(block->size));
     lock_release(&ledger->lock);

@@ -5,7 +5,7 @@
 
 #include "heap/heap.h"
 #include "insight/growth.h"
-#include "insight/steps.h"
+#include "insight/loops.h"
 
 typedef struct {
     uint64_t step, peak;
@@ -13,7 +13,7 @@ typedef struct {
 
 typedef struct {
     lock lock;
-    steps steps;
+    loops loops;
     growth growth;
     uint64_t frees[2]; /* of the device's heap and of the host's, as last seen */
     /* Where the peak of a step last rose by a good part of the device, and the time before. */

@@ -63,7 +63,8 @@ static bool put(uint64_t half, record entry) {
     return waiting_count < BATCH || write_waiting(half);
 }
 
-static bool write_text(bool (*write)(record entry), unsigned device, unsigned key, const char *text) {
+static bool write_text(bool (*write)(record entry), unsigned device, unsigned key,
+                       const char *text) {
     for (size_t at = 0, length = strlen(text); at <= length; at += sizeof(uint64_t)) {
         uint64_t piece = 0;
         memcpy(&piece, text + at, min_of(sizeof piece, length - at));
@@ -128,8 +129,8 @@ static COLD bool switch_halves(void) {
     if (!write_waiting(full)) return false;
     uint64_t *seen = libc.calloc(capacity, sizeof *seen);
     if (!seen) return go_on_unless("the host is out of memory");
-    bool carried = put(fresh, record_of(RECORD_TIME, 0, 0, 0, written_ms)) &&
-                   carry_sites() && carry_live_blocks(full, seen, capacity);
+    bool carried = put(fresh, record_of(RECORD_TIME, 0, 0, 0, written_ms)) && carry_sites() &&
+                   carry_live_blocks(full, seen, capacity);
     libc.free(seen);
     if (!carried) return false;
     header.switches++;

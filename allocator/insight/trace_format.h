@@ -1,5 +1,6 @@
 /* Recorded traces, format 2. docs/traces.md describes the file; this must never change meaning.
- * Format 1 is the same without sites, steps, texts and the header's last fields, which read as 0. */
+ * Format 1 is the same without sites, steps, texts and the header's last fields, which read as 0.
+ */
 #ifndef SNUG_TRACE_FORMAT_H
 #define SNUG_TRACE_FORMAT_H
 
@@ -24,7 +25,8 @@ typedef struct {
 } trace_header;
 
 typedef enum {
-    RECORD_ALLOC = 1, /* key: the address / 512; value: bytes requested and, above those, the site */
+    RECORD_ALLOC =
+        1, /* key: the address / 512; value: bytes requested and, above those, the site */
     RECORD_FREE,
     RECORD_USE,     /* a recorded stream */
     RECORD_CARRIED, /* an allocation from before this half that is still live */
@@ -34,8 +36,8 @@ typedef enum {
     RECORD_HOST,    /* key: MiB that the host has available; value: resident bytes; of no device */
     RECORD_STEP,    /* value: how many steps have just ended */
     /* Eight bytes of a text, which ends with a zero byte. Its first record has stream 1. The key is
-     * the number of a site, whose text is `ROLE<tab>DETAIL<tab>STACK` and of no device, or 0 for the
-     * verdict on the device's latest failure. */
+     * the number of a site, whose text is `ROLE<tab>DETAIL<tab>STACK` and of no device, or 0 for
+     * the verdict on the device's latest failure. */
     RECORD_TEXT
 } record_kind;
 

@@ -35,8 +35,10 @@ bool verdict_host_has_room(const shortage *facts) {
 }
 
 static bool overflow_could_help(const shortage *facts) {
-    return !facts->in_pool && !facts->host.is_automatic && !facts->host.is_refused && source_host_is_offered(facts->device) &&
-           (facts->limit_source || !source_is_integrated(facts->device)) && verdict_host_has_room(facts);
+    return !facts->in_pool && !facts->host.is_automatic && !facts->host.is_refused &&
+           source_host_is_offered(facts->device) &&
+           (facts->limit_source || !source_is_integrated(facts->device)) &&
+           verdict_host_has_room(facts);
 }
 
 static uint64_t reachable(const shortage *facts) { return facts->held + facts->device_free; }
@@ -140,7 +142,8 @@ static bool cap(words *words, const shortage *facts) {
     if (!facts->limit_source || shortage_needed(facts) > reachable(facts)) return false;
     say(words, "your cap. The card has room for this.\nNext: raise the limit above %s",
         SIZE_TEXT(max_of(shortage_needed(facts), facts->limit)));
-    if (in_notebook && *facts->limit_source == 'S') say(words, " with `snugalloc.install(limit=...)`");
+    if (in_notebook && *facts->limit_source == 'S')
+        say(words, " with `snugalloc.install(limit=...)`");
     if (overflow_could_help(facts)) say(words, ", or finish anyway with %s", overflow_setting());
     say(words, ".");
     return true;

@@ -41,10 +41,11 @@ void say_stack(words *words, const char *stack, unsigned callers) {
 }
 
 void say_site(words *words, const site *site, unsigned callers) {
-    static const char *const roles[SNUG_ROLES] = {
-        [SNUG_ROLE_PARAMETERS] = "parameters",   [SNUG_ROLE_GRADIENTS] = "gradients",
-        [SNUG_ROLE_OPTIMISER] = "optimiser state", [SNUG_ROLE_ACTIVATIONS] = "activations",
-        [SNUG_ROLE_CACHE] = "a cache"};
+    static const char *const roles[SNUG_ROLES] = {[SNUG_ROLE_PARAMETERS] = "parameters",
+                                                  [SNUG_ROLE_GRADIENTS] = "gradients",
+                                                  [SNUG_ROLE_OPTIMISER] = "optimiser state",
+                                                  [SNUG_ROLE_ACTIVATIONS] = "activations",
+                                                  [SNUG_ROLE_CACHE] = "a cache"};
     if (*site->stack)
         say_stack(words, site->stack, callers);
     else

@@ -40,8 +40,7 @@ static bool list_processes(CUdevice device, process *processes, unsigned *count)
     int (*find)(const char *, void **) =
         (int (*)(const char *, void **))symbol("nvmlDeviceGetHandleByUUID");
     CUuuid uuid;
-    if (!start || !find || !driver.cuDeviceGetUuid ||
-        driver.cuDeviceGetUuid(&uuid, device))
+    if (!start || !find || !driver.cuDeviceGetUuid || driver.cuDeviceGetUuid(&uuid, device))
         return false;
     char name[48] = "GPU-", *end = name + 4;
     for (int i = 0; i < 16; i++)

@@ -68,7 +68,8 @@ static snug_status read_limits(const options *chosen, int ordinal, CUdevice id, 
     limits->preallocated = min_of(bytes, amount_bytes(chosen->preallocate.of[ordinal], bytes, 0));
     *overflow = amount_bytes(chosen->overflow.of[ordinal], bytes, 0);
     /* What the host can spare is asked whenever overflow grows, so its size is only a ceiling. */
-    if (chosen->overflow.is_automatic && source_host_is_offered(id)) *overflow = host_memory_total();
+    if (chosen->overflow.is_automatic && source_host_is_offered(id))
+        *overflow = host_memory_total();
     if (*overflow && source_is_integrated(id) && limits->user >= bytes) {
         messages_log(LOG_ERROR, "SNUG_OVERFLOW has no effect on GPU %d, whose memory is the host's",
                      ordinal);
@@ -315,6 +316,7 @@ static snug_status resize_overflow(device *device, uint64_t bytes) {
         lock_acquire(&host->heap.lock);
         host->heap.limits.device_bytes = max_of(host->heap.limits.device_bytes, bytes);
         host->heap.limits.user = bytes;
+        heap_open_account(&host->heap, SNUG_ACCOUNT_NONE); /* the accounts' sum follows the size */
         TRY(devices_trim_and_unlock(host, SIZE_MAX));
     } else if (bytes) {
         TRY(new_overflow(device, bytes, &host));

@@ -30,9 +30,9 @@ typedef struct device {
     failure_mark last_failure;
     struct device *_Atomic host; /* its overflow, or NULL */
     struct {
-        uint64_t bytes;    /* SNUG_OVERFLOW */
+        uint64_t bytes;                /* SNUG_OVERFLOW */
         bool is_automatic, is_refused; /* by the option, and by the platform */
-        uint64_t capacity; /* of the device, when it was last found full */
+        uint64_t capacity;             /* of the device, when it was last found full */
         uint64_t last_at, calls;
         lifetimes *lifetimes; /* shared with `host`; NULL without overflow */
     } overflow;

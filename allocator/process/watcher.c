@@ -25,7 +25,7 @@ static void born(heap *heap, span *block) {
     uint64_t steps_ended = ledger_born(heap, block);
     if (steps_ended) end_steps(heap, steps_ended);
     trace_event(RECORD_ALLOC, heap->ordinal, block->lane->number, block->address,
- block->requested | (uint64_t)block->site << TRACE_SITE_SHIFT);
+                block->requested | (uint64_t)block->site << TRACE_SITE_SHIFT);
 }
 
 static void dying(heap *heap, const span *block) {

@@ -17,7 +17,7 @@ typedef struct {
     const void *module;
     struct weak_reference {
         void *count, *type, *target;
-    } *reference;
+    } * reference;
     char *name;
     uint64_t serial;
 } entry;

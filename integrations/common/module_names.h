@@ -1,8 +1,8 @@
 /* The names that PyTorch's modules have within their models, such as `decoder.layers.3.mlp`.
  *
  * Reading them takes the GIL, so a model that is seen for the first time is named by a pending
- * call, which Python runs as soon as the operator has returned. Python runs those on the main thread
- * only, and so only that thread has names, and the table needs no lock. */
+ * call, which Python runs as soon as the operator has returned. Python runs those on the main
+ * thread only, and so only that thread has names, and the table needs no lock. */
 #ifndef SNUG_MODULE_NAMES_H
 #define SNUG_MODULE_NAMES_H
 

@@ -154,7 +154,8 @@ static snug_origin locate(void) {
     return (snug_origin){(uint16_t)entry, marks_steps ? place : 0, module ? outer : 0};
 }
 
-bool snug_watch_python(const snug_python_layout *layout, const char *libraries, const char *folder) {
+bool snug_watch_python(const snug_python_layout *layout, const char *libraries,
+                       const char *folder) {
     size_t length = strlen(libraries);
     if (library_patterns) return true;
     if (!python_stack_start(layout) || !(working_folder = strdup(folder)) ||

@@ -1,8 +1,8 @@
 /* Reads the calling thread's Python stack without the GIL.
  *
  * PyTorch's operators run with the GIL released, and taking it back could deadlock with a thread
- * that holds it and waits for one of the operator's locks. There is no need to: only a thread itself
- * changes its frames, and they keep their code and their locals alive. Nothing here counts a
+ * that holds it and waits for one of the operator's locks. There is no need to: only a thread
+ * itself changes its frames, and they keep their code and their locals alive. Nothing here counts a
  * reference or allocates. Python's functions for this do both, so its structures are read directly,
  * at offsets that snugalloc/frameworks/python_layout.py measures in the running interpreter. */
 #ifndef SNUG_PYTHON_STACK_H

@@ -28,7 +28,11 @@ STRUCTURES = {
     binding.PauseResult: "snug_pause_result",
     binding.FrameworkAllocator: "snug_framework_allocator",
 }
-ENUMS = {binding.Status: "SNUG_ERROR_", binding.Account: "SNUG_ACCOUNT_", binding.Role: "SNUG_ROLE_"}
+ENUMS = {
+    binding.Status: "SNUG_ERROR_",
+    binding.Account: "SNUG_ACCOUNT_",
+    binding.Role: "SNUG_ROLE_",
+}
 TYPES = {
     None: "void",
     ctypes.c_bool: "bool",

@@ -45,7 +45,9 @@ def test_the_overflow_that_it_names_is_enough(measure, on_gpu):
 
 
 def test_a_leak_or_a_crash_gets_no_card(measure):
-    found, text = measure("while True:\n snug.snug_free(take(99))\n take(9)", "--steps", "9", status=1)
+    found, text = measure(
+        "while True:\n snug.snug_free(take(99))\n take(9)", "--steps", "9", status=1
+    )
     assert found["needs_bytes"] is None and f"<string>:{FIRST_LINE + 2}" in found["verdict"]
     assert "leaks" in found["reason"] and "Smallest card" not in text
     found, text = measure("take(9); sys.exit(3)", status=1)
@@ -96,7 +98,9 @@ def test_bad_input_to_measure_names_its_cause():
 
 
 def report(*words):
-    return subprocess.run(["snug", "report", *words], capture_output=True, text=True, check=True).stdout
+    return subprocess.run(
+        ["snug", "report", *words], capture_output=True, text=True, check=True
+    ).stdout
 
 
 def test_format_2_opens_with_its_lines_and_verdict(root, tmp_path):

@@ -90,15 +90,16 @@ TEST(records_are_sane_or_refused) {
                    record_of(RECORD_CARRIED, 0, 0, 5, 100), record_of(RECORD_TIME, 0, 0, 0, 9),
                    record_of(RECORD_ALLOC, 0, 3, 6 + i, 200), record_of(RECORD_FREE, 0, 0, 5, 100),
                    record_of(RECORD_FAILED, 0, 0, 0, GIB), record_of(RECORD_STEP, 0, 0, 0, 1),
- record_of(RECORD_TEXT, 0, 1, 1, 0x3A79702E61090930), /* "0\t\ta.py:" */
- record_of(RECORD_TEXT, 0, 0, 1, '1')},
+                   record_of(RECORD_TEXT, 0, 1, 1, 0x3A79702E61090930), /* "0\t\ta.py:" */
+                   record_of(RECORD_TEXT, 0, 0, 1, '1')},
                8 * sizeof(record));
     read_mutations_of(&file, sizeof file);
 }
 
 TEST(snapshots_are_sane_or_refused) {
-    static const char text[] = "\x80\nsite 0 0 9 0 0 1\n0\t\ta.py:1alloc 0 512 9 0 5 1\nfree_requested 0 1024 7 0 2005 0\n"
-                               "segment 0 0 4096 0 0 0\nactive_allocated 0 512 9 0 0 1\n";
+    static const char text[] =
+        "\x80\nsite 0 0 9 0 0 1\n0\t\ta.py:1alloc 0 512 9 0 5 1\nfree_requested 0 1024 7 0 2005 0\n"
+        "segment 0 0 4096 0 0 0\nactive_allocated 0 512 9 0 0 1\n";
     read_mutations_of(text, sizeof text - 1);
 }
 

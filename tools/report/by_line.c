@@ -61,7 +61,8 @@ static size_t choose_layers(const trace *trace, uint8_t *layer_of) {
         for (unsigned line = 1; line < MOST_LINES; line++)
             if (!layer_of[line] && most[line] > most[largest]) largest = line;
         if (!largest) break;
-        printf("%s[%u, ", count ? ", " : "", largest), print_label(sites_line(largest)), printf("]");
+        printf("%s[%u, ", count ? ", " : "", largest), print_label(sites_line(largest)),
+            printf("]");
         layer_of[largest] = (uint8_t)++count;
     }
     printf("]");

@@ -49,7 +49,8 @@ static uint64_t after(uint64_t live, const event *event) {
     return event->kind == EVENT_FREE ? live - event->size : live + event->size;
 }
 
-/* Each point is [events, ms, least live, most live, most held, host's resident bytes]. Gives where the peak was reached.
+/* Each point is [events, ms, least live, most live, most held, host's resident bytes]. Gives where
+ * the peak was reached.
  */
 static size_t print_points(const trace *trace, state *state) {
     size_t stride = trace->count / POINTS + 1, peak_at = 0;
@@ -66,8 +67,8 @@ static size_t print_points(const trace *trace, state *state) {
             if (!peak_at && live == trace->peak_live) peak_at = i + 1;
         }
         if (i == trace->count) take_samples(trace, i, state);
-        printf(", [%zu, %" PRIu64 ", %" PRIu64 ", %" PRIu64 ", %" PRIu64 ", %" PRIu64 "]", i, state->ms, least,
-               most, state->most_held, state->host_resident);
+        printf(", [%zu, %" PRIu64 ", %" PRIu64 ", %" PRIu64 ", %" PRIu64 ", %" PRIu64 "]", i,
+               state->ms, least, most, state->most_held, state->host_resident);
     }
     take_samples(trace, SIZE_MAX, state);
     printf("]");

@@ -67,7 +67,9 @@ const char *builder_alloc(builder *builder, uint64_t id, uint64_t size, uint64_t
     trace->peak_live = max_of(trace->peak_live, builder->live);
     trace->allocations++;
     trace->summary.allocations_since_failure++;
-    append(builder, (event){.kind = EVENT_ALLOC, .size = size, .slot = index, .stream = stream, .site = site});
+    append(
+        builder,
+        (event){.kind = EVENT_ALLOC, .size = size, .slot = index, .stream = stream, .site = site});
     return NULL;
 }
 
@@ -80,9 +82,11 @@ const char *builder_free(builder *builder, uint64_t id) {
     freed->next = builder->vacant;
     builder->vacant = index + 1;
     builder->live -= freed->size;
-    append(
-        builder,
-        (event){.kind = EVENT_FREE, .size = freed->size, .slot = index, .stream = freed->stream, .site = freed->site});
+    append(builder, (event){.kind = EVENT_FREE,
+                            .size = freed->size,
+                            .slot = index,
+                            .stream = freed->stream,
+                            .site = freed->site});
     return NULL;
 }
 
@@ -156,7 +160,7 @@ bool trace_read(trace *trace, FILE *file) {
     while (format->first_byte && format->first_byte != peek(file)) format++;
     const char *cause = format->read(&builder, file);
     trace->summary.died = trace->summary.failures &&
- trace->summary.allocations_since_failure <= ALLOCATIONS_OF_A_DYING_RUN;
+                          trace->summary.allocations_since_failure <= ALLOCATIONS_OF_A_DYING_RUN;
     free(builder.slots);
     free(builder.buckets);
     if (cause && builder.line)

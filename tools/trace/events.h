@@ -11,8 +11,8 @@ enum { TRACE_MAX_STREAMS = 512, TRACE_MAX_LINES = 100000000, TRACE_MAX_LINE_BYTE
 
 typedef enum { EVENT_ALLOC, EVENT_FREE, EVENT_STEP } event_kind;
 
-/* A free repeats the size, stream and site of its block. Slots are reused, and stream 0 is the default.
- * A step's `slot` is how many steps it stands for. */
+/* A free repeats the size, stream and site of its block. Slots are reused, and stream 0 is the
+ * default. A step's `slot` is how many steps it stands for. */
 typedef struct {
     uint64_t size;
     uint32_t slot, line;

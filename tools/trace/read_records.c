@@ -30,14 +30,17 @@ static const char *add_record(builder *builder, record record) {
     if (kind < RECORD_ALLOC || kind > RECORD_TEXT) return "this is no record";
     if (kind == RECORD_TEXT) return add_text(builder, record);
     builder->text.length = 0;
-    if ((kind < RECORD_TIME || kind == RECORD_STEP) && record_device(record) != builder->trace->summary.device) return NULL;
+    if ((kind < RECORD_TIME || kind == RECORD_STEP) &&
+        record_device(record) != builder->trace->summary.device)
+        return NULL;
     switch (kind) {
     case RECORD_CARRIED:
         if (builder_is_live(builder, id)) return NULL;
         __attribute__((fallthrough));
     case RECORD_ALLOC:
         builder->site = (uint16_t)(record.value >> TRACE_SITE_SHIFT);
-        return builder_alloc(builder, id, record.value & TRACE_SIZE_MASK, record_stream(record) % TRACE_MAX_STREAMS);
+        return builder_alloc(builder, id, record.value & TRACE_SIZE_MASK,
+                             record_stream(record) % TRACE_MAX_STREAMS);
     case RECORD_FREE: return builder_free(builder, id);
     case RECORD_STEP: builder_step(builder, (uint32_t)record.value); return NULL;
     default: builder_sample(builder, record); return NULL;

@@ -1,8 +1,8 @@
 /* PyTorch's memory snapshots. Only Python can unpickle one, so it sends a listing: the byte 0x80,
- * then a row `WORD DEVICE ADDRESS BYTES STREAM MICROSECONDS SITE` for each entry of the history, and
- * after those for each segment and block. WORD is PyTorch's name of the entry's action or of the
- * block's state, or `segment`. A row of the word `site` defines SITE: it is followed by BYTES bytes
- * of text, as insight/trace_format.h has them. */
+ * then a row `WORD DEVICE ADDRESS BYTES STREAM MICROSECONDS SITE` for each entry of the history,
+ * and after those for each segment and block. WORD is PyTorch's name of the entry's action or of
+ * the block's state, or `segment`. A row of the word `site` defines SITE: it is followed by BYTES
+ * bytes of text, as insight/trace_format.h has them. */
 #include "builder.h"
 
 #include <inttypes.h>

@@ -61,9 +61,7 @@ def report() -> str:
     from snugalloc import binding
 
     used = binding.snug.snug_devices_in_use()
-    parts = [
-        binding.report(device) for device in range(used.bit_length()) if used >> device & 1
-    ]
+    parts = [binding.report(device) for device in range(used.bit_length()) if used >> device & 1]
     return _Report("\n\n".join(parts) or "snug holds no GPU memory in this process.")
 
 

@@ -1,7 +1,7 @@
 // Tells snug which autograd node a thread is running, since backward has no Python frames.
 //
-// Node's header would add much to this class's compile time, and only the name of the node's type is
-// wanted. So the node is seen through its first base, or as any class with virtual functions.
+// Node's header would add much to this class's compile time, and only the name of the node's type
+// is wanted. So the node is seen through its first base, or as any class with virtual functions.
 #pragma once
 
 #include "support.hpp"

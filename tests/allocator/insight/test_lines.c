@@ -30,7 +30,7 @@ static const char *verdict(void) { return strstr(snug_last_error(), "Verdict: ")
 
 static const char *verdict_after_filling(void) {
     for (int module = 1; take_at(30, SNUG_ROLE_ACTIVATIONS, module, 200 * MIB); module++)
- (void)snug_free(take_at(30, SNUG_ROLE_ACTIVATIONS, module + 500, MIB));
+        (void)snug_free(take_at(30, SNUG_ROLE_ACTIVATIONS, module + 500, MIB));
     return verdict();
 }
 
@@ -75,7 +75,8 @@ TEST(a_little_growth_does_not_explain_a_deep_step) {
     set("SIMGPU_SIZE", "8GiB");
     for (int step = 0; step < 100; step++) work(256 * MIB), plain_at(20, 4 * MIB);
     assert_contains(verdict_after_filling(), "too large");
-    assert_contains(snug_last_error(), "Asked for by job.py:30 in train, from main.py:1 (activations in layers.");
+    assert_contains(snug_last_error(),
+                    "Asked for by job.py:30 in train, from main.py:1 (activations in layers.");
 }
 
 TEST(optimiser_state_that_arrives_late_is_no_leak) {

@@ -29,7 +29,8 @@ TEST(too_large_with_the_largest_blocks_and_their_age) {
     const char *report = failure_of(2 * GIB);
     assert_contains(report, "32 x  128.00 MiB =    4.00 GiB, from 0 s to 0 s old\n       1 x    "
                             "3.00 GiB =    3.00 GiB, 10 min old");
-    assert_contains(report, "Verdict: the job is too large for this card. It had reached 9.00 GiB, and its full need is unknown.");
+    assert_contains(report, "Verdict: the job is too large for this card. It had reached 9.00 GiB, "
+                            "and its full need is unknown.");
 }
 
 TEST(your_cap) {
@@ -43,7 +44,8 @@ TEST(not_the_cap_if_the_card_is_too_small_as_well) {
     set("SIMGPU_SIZE", "8GiB");
     set("SNUG_LIMIT", "7G");
     take(6 * GIB, NULL);
-    assert_contains(failure_of(3 * GIB), "Verdict: the job is too large for this card. It had reached 9.00 GiB");
+    assert_contains(failure_of(3 * GIB),
+                    "Verdict: the job is too large for this card. It had reached 9.00 GiB");
 }
 
 TEST(another_process) {
@@ -170,6 +172,7 @@ RUN_TESTS(CASE(too_large_with_the_largest_blocks_and_their_age), CASE(your_cap),
           CASE(not_another_process_for_what_a_context_takes), CASE(one_outsized_request),
           CASE(a_leak_from_step_to_step), CASE(a_leak_from_fold_to_fold),
           CASE(no_leak_in_steady_steps), CASE(no_leak_in_one_later_jump),
-          CASE(no_leak_in_a_first_forward_pass),
-          CASE(memory_that_survivors_strand), CASE(automatic_overflow_is_not_advised_once_it_has_failed), CASE(overflow_can_begin_grow_and_end_while_blocks_are_live),
+          CASE(no_leak_in_a_first_forward_pass), CASE(memory_that_survivors_strand),
+          CASE(automatic_overflow_is_not_advised_once_it_has_failed),
+          CASE(overflow_can_begin_grow_and_end_while_blocks_are_live),
           CASE(a_framework_that_retries_does_not_flood_the_log))

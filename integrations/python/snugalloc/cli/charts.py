@@ -96,7 +96,7 @@ def _draw(frame: _Frame, x: float, depth: int, scale: float, parts: list[str]) -
         letters, full = int((width - 8) / LETTER_WIDTH), f"{name}: {size(each.bytes)}"
         text = full if len(full) <= letters else name
         if len(text) > letters:
-            text = f"…{text[1 - letters :]}" if letters > 4 else ""
+            text = f"{name.rpartition('/')[2][: letters - 1]}…" if letters > 4 else ""
         parts.append(
             f'<g><title>{escape(full)}</title><rect class="{each.style}" x="{x:.1f}" y="{y}" '
             f'width="{width - 0.5:.1f}" height="{FLAME_ROW - 1}"/>'

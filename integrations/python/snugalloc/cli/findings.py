@@ -145,7 +145,9 @@ class Run:
             return f"out of GPU memory, asking for {asked} with {live} live"
         if self._host_ran_out():
             left, own = size(figures["host_available"]), size(figures["host_resident"])
-            return f"the host's memory ran out, not the GPU's: {left} was left, the process had {own}"
+            return (
+                f"the host's memory ran out, not the GPU's: {left} was left, the process had {own}"
+            )
         if figures["stopped"]:
             return "after the steps that were asked for"
         return "without a normal exit, or not yet" if figures["unfinished"] else None

@@ -19,7 +19,8 @@ def _predict(shares: dict[int, float], value: int) -> float:
     """From the parabola through the three runs that came nearest to filling the card."""
     known = sorted(shares, key=lambda each: abs(shares[each] - 1))[:3]
     return sum(
-        shares[each] * math.prod((value - other) / (each - other) for other in known if other != each)
+        shares[each]
+        * math.prod((value - other) / (each - other) for other in known if other != each)
         for each in known
     )
 

@@ -112,7 +112,9 @@ def _search(command: list[str], arguments: argparse.Namespace) -> tuple[Answer, 
 def main(arguments: argparse.Namespace) -> int:
     command = run.prepare(arguments, "measure")
     if arguments.largest and not any("{}" in word for word in command):
-        raise UserError("put {} where the value goes, as in: --largest 1:256 python x.py --batch {}")
+        raise UserError(
+            "put {} where the value goes, as in: --largest 1:256 python x.py --batch {}"
+        )
     if arguments.largest and arguments.SNUG_TRACE:
         raise UserError("--largest makes several runs, so --trace cannot name the file of one")
     if arguments.largest:

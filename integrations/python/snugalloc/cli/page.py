@@ -25,7 +25,8 @@ h1 { font-size: 1.4em; overflow-wrap: anywhere } h2 { font-size: 1.1em; margin: 
 th, td { text-align: left; padding: .15em 1.2em .15em 0 } .peak td { text-align: right }
 svg { width: 100% } text { fill: currentColor; font-size: 12px } line { stroke: #8884 }
 polyline { fill: none; stroke-width: 1.6; stroke: currentColor } meter { width: 14em }
-th { vertical-align: top; white-space: nowrap } td { white-space: pre-line; overflow-wrap: anywhere }
+th { vertical-align: top; white-space: nowrap }
+td { white-space: pre-line; overflow-wrap: anywhere }
 .live { color: #2a78d6 } .held { color: #e0742b } .host { color: #9a6fb0 }
 polygon, rect { fill: currentColor; opacity: .6 } g text { font: 11px monospace }
 .mark { fill: none; stroke: currentColor; stroke-dasharray: 5 4 } .failure { stroke: #d62a2a }

@@ -64,7 +64,9 @@ def feed(
     # An engine may print before it has read all, and a full pipe would then stop both sides.
     with (
         tempfile.TemporaryFile() as printed,
-        subprocess.Popen(command, stdin=pipe, stdout=printed, stderr=pipe, env=environment) as engine,
+        subprocess.Popen(
+            command, stdin=pipe, stdout=printed, stderr=pipe, env=environment
+        ) as engine,
     ):
         assert engine.stdin is not None
         try:

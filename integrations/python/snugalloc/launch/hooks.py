@@ -54,7 +54,10 @@ PRIVATE = {
 
 # These are added under `snug measure --steps` alone.
 STOPPING = [
-    *((name, BEFORE, "frameworks.stopping.start") for name in ("torch", "tensorflow", "jaxlib", "cupy")),
+    *(
+        (name, BEFORE, "frameworks.stopping.start")
+        for name in ("torch", "tensorflow", "jaxlib", "cupy")
+    ),
     ("torch.optim.optimizer", AFTER, "frameworks.stopping.watch_optimisers"),
 ]
 

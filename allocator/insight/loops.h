@@ -4,12 +4,12 @@
  * something on the way. Of two places that recur, the one that was seen first lies in the outer
  * loop, and is preferred. When the anchor falls silent, as during validation, another takes over.
  * Within one call of a model only its first place counts, so that a deep model is no loop. */
-#ifndef SNUG_STEPS_H
-#define SNUG_STEPS_H
+#ifndef SNUG_LOOPS_H
+#define SNUG_LOOPS_H
 
 #include "insight/sites.h"
 
-enum { STEP_PLACES = 1 << 12 };
+enum { LOOP_PLACES = 1 << 12 };
 
 typedef struct {
     uint64_t key, place;
@@ -17,17 +17,17 @@ typedef struct {
     uint64_t frees;   /* that there had been at its last visit */
     uint64_t counted; /* the `beat` from which `returns` are counted */
     uint32_t returns, most_returns;
-} step_place;
+} loop_place;
 
 /* Starts zeroed. A place may lose its slot to another, and is then new again. */
 typedef struct {
-    step_place places[STEP_PLACES];
+    loop_place places[LOOP_PLACES];
     uint64_t sightings, anchor_rank;
     uint64_t beat; /* how often an anchor has been reached */
-} steps;
+} loops;
 
 /* Notes a block, after `frees` frees in all. Gives how many steps have just ended: 0, 1 or, for a
  * small block, as many as a sample stands for. */
-uint64_t steps_note(steps *steps, snug_origin origin, uint64_t size, uint64_t frees);
+uint64_t loops_note(loops *loops, snug_origin origin, uint64_t size, uint64_t frees);
 
 #endif
