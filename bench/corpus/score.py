@@ -1,4 +1,4 @@
-"""Scores snug's verdicts, lines and warnings on programs.py. Names choose some of the programs.
+"""Scores snug's verdicts, lines and warnings on samples.py. Names choose some of the programs.
 
 Usage: bench/simulate 4GiB snug run python bench/corpus/score.py [NAME...]
 """
@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Callable
 
 import torch
-from programs import FITS, LEAK, PROGRAMS
+from samples import FITS, LEAK, PROGRAMS
 
 
 def output_of(program: Callable[[], None]) -> str:
@@ -41,7 +41,7 @@ def checks(program: Callable[[], None], deserved: str, output: str) -> dict[str,
     if deserved == LEAK:
         source, first = inspect.getsourcelines(program)
         line = first + next(number for number, text in enumerate(source) if "# here" in text)
-        found["lines"] = f"programs.py:{line}" in verdict.partition(";")[0]
+        found["lines"] = f"samples.py:{line}" in verdict.partition(";")[0]
         found["leaks with a warning"] = warned
     return found
 

@@ -1,6 +1,7 @@
 """The lines in snug's messages, with real frameworks."""
 
 import json
+import re
 
 import pytest
 
@@ -22,14 +23,9 @@ def test_the_newest_pytorch_names_modules_and_nodes(scenario, newest_python):
     scenario("lines.kinds_modules_and_threads", "run", python=newest_python, **SMALL_CARD)
 
 
-def test_cupy_has_lines_too(on_gpu, xla_python):
-    program = """import cupy
-kept = []
-while True:
-    work = cupy.empty(64 << 20, "u1")
-    kept.append(cupy.empty(32 << 20, "u1"))"""
-    log = on_gpu("snug", "run", xla_python, "-c", program, status=1, **SMALL_CARD).stderr
-    assert "looks like a leak" in log and "GiB at <string>:5" in log.partition("Verdict")[2]
+def test_cupy_has_lines_too(under_snug):
+    log = under_snug("on_cupy.leak", status=1, **SMALL_CARD).stderr
+    assert re.search(r"Verdict: .*looks like a leak.*on_cupy.py:\d+ in block, from ", log)
 
 
 def test_measure_stops_after_the_optimisers_step_on_a_card_that_is_too_small(on_gpu, root):

@@ -78,3 +78,10 @@ def two_devices():
         second.data.copy_from_device(first.data, first.size)
         assert (second.get() == 3).all()
     assert held(1) and not held(2)
+
+
+def leak():
+    kept = []
+    while True:
+        block(64 * MIB)
+        kept.append(block(32 * MIB))

@@ -35,7 +35,6 @@ def _holds_locals(traceback: TracebackType | None) -> bool:
     return traceback is not None and traceback.tb_next is not None
 
 
-@ctypes.CFUNCTYPE(ctypes.c_bool)
 def _traceback_is_kept() -> bool:
     """A prompt or a notebook keeps its last exception, and a handler the one that it handles."""
     handled = [
@@ -46,6 +45,9 @@ def _traceback_is_kept() -> bool:
     return any(map(_holds_locals, [getattr(sys, "last_traceback", None), *tracebacks]))
 
 
+_TRACEBACK_CHECK = ctypes.CFUNCTYPE(ctypes.c_bool)(_traceback_is_kept)
+
+
 @functools.cache
 def _watch() -> bool:
     folders = (os.path.dirname(os.__file__), _FOLDER)
@@ -54,7 +56,7 @@ def _watch() -> bool:
     if layout and snug.snug_watch_python(
         layout, os.fsencode(patterns), os.fsencode(_working_folder())
     ):
-        snug.snug_watch_tracebacks(ctypes.cast(_traceback_is_kept, ctypes.c_void_p))
+        snug.snug_watch_tracebacks(ctypes.cast(_TRACEBACK_CHECK, ctypes.c_void_p))
         return True
     print("snug: this Python's frames cannot be read, so no message names a line", file=sys.stderr)
     return False
