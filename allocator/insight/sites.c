@@ -8,7 +8,7 @@
 /* All texts together. With the tables, this bounds what sites cost the host. */
 #define MOST_TEXT_BYTES (8 * MIB)
 
-static const site unknown = {SNUG_ROLE_OTHER, "", "", 0};
+static const site unknown = {.stack = "", .detail = ""};
 
 /* The lock guards additions. It is taken inside a heap's. */
 static lock adding;
@@ -47,7 +47,7 @@ static const char *copy_of(const char *text) {
 }
 
 static uint16_t find_line(snug_role role, const char *stack) {
-    site line = {role, stack, "", (uint16_t)line_count};
+    site line = {.stack = stack, .detail = "", .role = role, .line = (uint16_t)line_count};
     uint16_t *slot = slot_of(line_slots, COUNT(line_slots), lines, line);
     if (*slot || line_count == MOST_LINES || !(line.stack = copy_of(stack))) return *slot;
     lines[line_count++] = line;

@@ -19,8 +19,8 @@ enum { MOST_SITES = 1 << 15, MOST_LINES = 1 << 12 };
 static inline uint64_t sample_weight(uint64_t size) { return max_of(size, SAMPLE_BYTES); }
 
 typedef struct {
-    snug_role role;
     const char *stack, *detail;
+    snug_role role;
     uint16_t line;
 } site;
 

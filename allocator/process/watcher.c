@@ -13,7 +13,9 @@ void snug_trace_stop_after(uint64_t steps) { last_step = steps; }
 static void end_steps(const heap *heap, uint64_t count) {
     static _Atomic uint64_t seen[MAX_DEVICES];
     trace_event(RECORD_STEP, heap->ordinal, 0, 0, count);
-    if (last_step && (seen[heap->ordinal] += count) >= last_step) snug_trace_stop_job();
+    uint64_t last = last_step;
+    if (last && atomic_fetch_add(&seen[heap->ordinal], count) + count >= last)
+        snug_trace_stop_job();
 }
 
 static void born(heap *heap, span *block) {
