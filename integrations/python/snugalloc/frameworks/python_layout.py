@@ -55,7 +55,8 @@ def _measure_caller(layout: PythonLayout) -> None:
     base, code, size = _address(frame), frame.f_code, _FRAME_HEADER_BYTES
     layout.frame_code = _offset(base, size, id(code))
     layout.frame_caller = _offset(base, size, _address(sys._getframe(2)))
-    layout.frame_locals = _offset(base, size + 2 * _WORD, id(layout))
+    before_locals = size if _IS_SPLIT else FrameType.__basicsize__
+    layout.frame_locals = _offset(base, before_locals + _WORD, id(layout))
     layout.code_file = _offset(id(code), CodeType.__basicsize__, id(code.co_filename))
     layout.code_name = _offset(id(code), CodeType.__basicsize__, id(code.co_name))
     if _IS_SPLIT:
