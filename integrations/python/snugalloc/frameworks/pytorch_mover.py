@@ -17,7 +17,7 @@ _NODES = "torch/csrc/autograd/generated/Functions.h"
 _DECLARATION = re.compile(
     r"^struct TORCH_API (\w+) :|^ +(?:std::vector<SavedVariable>|SavedVariable) (\w+);", re.M
 )
-_callbacks: list[object] = []  # the core may call one for as long as the process lives
+_callbacks: list[Any] = []  # the core may call one for as long as the process lives
 
 
 def _source(torch: Path) -> str:
@@ -49,19 +49,32 @@ MOVER = pytorch_build.Part(
 )
 
 
+def _hide_from_the_compiler(extension: Any, function: Any) -> str | None:
+    """A shortage may come inside a compiled function, whose compiler would then trace `function`.
+
+    Gives what PyTorch lacks for this, which concerns only a job that overflows.
+    """
+    try:
+        frames = extension._dynamo.eval_frame
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    except AttributeError as error:
+        return str(error)
+    return None
+
+
 def load_at_first_shortage(extension: Any, allocator: ctypes.CDLL) -> None:
     """`extension` is torch._C. A job that fits never gets further than this."""
 
     def load() -> None:
         try:
+            if change:
+                raise UserError(f"this version of PyTorch has changed ({change})")
             mover = pytorch_build.loaded(Path(extension.__file__).parent, MOVER)
             mover.snug_torch_start_moving(ctypes.cast(allocator.snug_torch_adopt, ctypes.c_void_p))
         except (UserError, OSError) as error:
             print(f"snug: saved activations stay where they are, since {error}", file=sys.stderr)
 
-    # The shortage may come inside a compiled function, whose compiler would trace these frames.
-    frames = extension._dynamo.eval_frame
-    skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(load.__code__, frames._FrameExecStrategy(skip, skip))
+    change = _hide_from_the_compiler(extension, load)
     _callbacks.append(ctypes.CFUNCTYPE(None)(load))
     binding.snug.snug_set_mover_loader(ctypes.cast(_callbacks[-1], ctypes.c_void_p))
