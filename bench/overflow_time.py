@@ -1,6 +1,6 @@
 """The time of a warm training step in overflow, beside the link's floor and the alternatives.
 
-    snug run --overflow 16G python bench/overflow_time.py [--cards ...] [--jobs ...] [--no-peers]
+    snug run --overflow 16G python bench/overflow_time.py [--cards ...] [--jobs ...] [--peers ...]
 
 On a real card this measures, and fails unless the gradients are those of the job without a cap.
 Under `bench/simulate 80GiB` it models each card instead. TRL is in tests/requirements/overflow.txt.
@@ -149,28 +149,26 @@ def link_bytes_a_ms() -> float:
     return float(2 * host.numel() / start.elapsed_time(end))
 
 
-def peers(job: Job, need: int) -> str:
-    """Each runs without a cap, and so at its best. Its peak shows which caps it would meet."""
-    trl = import_module("trl.models.activation_offloading")
-    runs = {
-        "save_on_cpu": train(job, around_forward=torch.autograd.graph.save_on_cpu(pin_memory=True)),
-        "TRL": train(job, around_forward=trl.OffloadActivations()),
-        "checkpointing": train(job, prepare=checkpoint_blocks),
-    }
-    return "; ".join(
-        f"{name} {mean_ms(steps):.0f} ms, up to {need / max(s.peak for s in steps):.2f}x the cap"
-        for name, steps in runs.items()
-    )
+PEERS: dict[str, Callable[[Job], list[Step]]] = {
+    "save_on_cpu": lambda job: train(job, around_forward=torch.autograd.graph.save_on_cpu(True)),
+    "TRL": lambda job: train(
+        job, around_forward=import_module("trl.models.activation_offloading").OffloadActivations()
+    ),
+    "checkpointing": lambda job: train(job, prepare=checkpoint_blocks),
+}
 
 
-def measure(name: str, with_peers: bool) -> bool:
+def measure(name: str, peers: list[str]) -> bool:
     """Gives whether activations moved, and the gradients were right all the same."""
     job = JOBS[name]
     roomy, link = train(job), link_bytes_a_ms()
     need, right = max(step.peak for step in roomy), True
     print(f"{name}: {mean_ms(roomy):.1f} ms with room for its {need / 2**30:.2f} GiB")
-    if with_peers:
-        print(f"  {peers(job, need)}")
+    # Each runs without a cap, and so at its best. Its peak shows which caps it would meet.
+    for peer in peers:
+        steps = PEERS[peer](job)
+        reach = need / max(step.peak for step in steps)
+        print(f"  {peer}: {mean_ms(steps):.0f} ms, up to {reach:.2f}x the cap")
     expected = None if SIMULATED else gradients(job, binding.NO_LIMIT)
     for times in TIMES_THE_CAP:
         cap = int(need / times)
@@ -209,13 +207,13 @@ def main() -> None:
         "--cards", nargs="+", choices=("H100", "CONSUMER"), default=("H100", "CONSUMER")
     )
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=JOBS)
-    parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     options, right = parser.parse_args(), True
     for card in options.cards if SIMULATED else [torch.cuda.get_device_name()]:
         print(f"== {card}, {'modelled' if SIMULATED else 'measured'}")
         with modelled.Timed(getattr(modelled, card)) if SIMULATED else contextlib.nullcontext():
             for name in options.jobs:
-                right &= measure(name, not options.no_peers)
+                right &= measure(name, options.peers)
     sys.exit(not right)
 
 

@@ -134,7 +134,9 @@ def looked_at():
         for node in nodes(x, "TanhBackward0")[index % 3 :: 3]:
             if gauges.SIMULATED:  # a write that no operator announces, and that races with nothing
                 value, address = ctypes.c_float(index / 100), node._saved_result.data_ptr()
-                gauges.driver().simgpu_write(ctypes.c_uint64(address), ctypes.byref(value), 4)
+                gauges.driver().simgpu_write(
+                    ctypes.c_uint64(address + 4 * index), ctypes.byref(value), 4
+                )
         if index % 4 == 0:
             nodes(x, "TanhBackward0")[index // 2]._saved_result.data.mul_(0.5)
     x.sum().backward()
