@@ -366,7 +366,7 @@ def compare(*cases):
 
 
 def core_cases():
-    compare(mispredicted, changed_in_place, looked_at, still_held, identities, views, other_streams)
+    compare(looked_at, mispredicted, changed_in_place, still_held, identities, views, other_streams)
     nothing_is_kept_alive()
 
 
