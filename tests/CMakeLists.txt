@@ -13,6 +13,9 @@ foreach(source ${units})
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
 
+# TSan pauses for a second at each exit that leaves a thread behind, and this test has hundreds.
+set_tests_properties(test_failures PROPERTIES ENVIRONMENT TSAN_OPTIONS=atexit_sleep_ms=0)
+
 add_executable(stress allocator/stress.c)
 target_link_libraries(stress PRIVATE snug simgpu Threads::Threads ${CMAKE_DL_LIBS})
 

@@ -5,7 +5,7 @@
 #include <string.h>
 
 /* The copies are laid end to end through the buffers, and no range crosses from one to the next. */
-#define BUFFER_BYTES (64 * MIB)
+#define BUFFER_BYTES (16 * MIB)
 
 typedef struct pinned_buffer {
     struct pinned_buffer *next;

@@ -8,6 +8,7 @@ typedef enum { DRIVER_ERROR, DRIVER_OUT_OF_MEMORY, HOST_OUT_OF_MEMORY } failure_
 
 static failure_kind kind;
 static uint64_t countdown;
+static size_t most_worked_on = SIZE_MAX; /* real bytes are slow to write */
 
 static void *failing_calloc(size_t count, size_t size) {
     return kind == HOST_OUT_OF_MEMORY && countdown && !--countdown ? NULL : calloc(count, size);
@@ -44,7 +45,7 @@ static block allocate(size_t size, CUstream stream) {
     block block = {.size = size};
     STEP(snug_alloc(&block.ptr, size, 0, stream));
     simgpu_claim((CUdeviceptr)block.ptr, size);
-    work_on(block.ptr, size, stream);
+    work_on(block.ptr, min_of(size, most_worked_on), stream);
     return block;
 }
 
@@ -113,7 +114,7 @@ static block allocate_in(snug_pool_id id, size_t size) {
     block block = {.size = size};
     STEP(snug_pool_alloc(SNUG_ACCOUNT_NONE, &block.ptr, size, 0, NULL, id, SNUG_POOL_GROW));
     simgpu_claim((CUdeviceptr)block.ptr, size);
-    work_on(block.ptr, size, NULL);
+    work_on(block.ptr, min_of(size, most_worked_on), NULL);
     return block;
 }
 
@@ -154,9 +155,8 @@ static int pause_and_resume(void *unused) {
     (void)unused;
     start_unarmed();
     for (size_t i = 0; i < COUNT(blocks); i++) {
-        blocks[i] = allocate(i ? 7 * MIB / 2 : 100, NULL);
-        OK(cuMemsetD8Async((CUdeviceptr)blocks[i].ptr, (unsigned char)(7 + i), blocks[i].size,
-                           NULL));
+        blocks[i] = allocate(1 + i * 9 * MIB / 8, NULL);
+        OK(cuMemsetD8Async((CUdeviceptr)blocks[i].ptr, (unsigned char)(7 + i), blocks[i].size, NULL));
         simgpu_unclaim((CUdeviceptr)blocks[i].ptr, 1);
     }
     STEP(snug_pause(NULL));
@@ -202,11 +202,13 @@ TEST(on_segments) {
 
 TEST(with_pools_and_sharing) {
     set("SIMGPU_BYTES", "1");
+    most_worked_on = 4 * KIB;
     sweep(use_pools_and_sharing);
 }
 
 TEST(through_a_pause) {
     set("SIMGPU_BYTES", "1");
+    most_worked_on = 4 * KIB;
     sweep(pause_and_resume);
 }
 
