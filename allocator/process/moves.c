@@ -1,5 +1,6 @@
 #include "process/moves.h"
 
+#include "insight/trace.h"
 #include "policy/reclaim.h"
 #include "policy/steps.h"
 #include "process/overflow.h"
@@ -119,7 +120,8 @@ static bool note_request(moves *moves, uint64_t size, bool has_failed) {
 
 bool moves_make_room_unlocking(device *device, const request *request, bool has_failed) {
     moves *moves = moves_of(device->heap.ordinal);
-    if (is_forbidden || request->account != SNUG_ACCOUNT_PYTORCH ||
+    /* A trace says what the program needs, which the copies would add to. */
+    if (is_forbidden || trace_is_open() || request->account != SNUG_ACCOUNT_PYTORCH ||
         request->requested > device->overflow.capacity)
         return false;
     if (!(moves ? note_request(moves, request->requested, has_failed) : has_failed)) return false;

@@ -3,6 +3,8 @@
 
 #include "snug_moves.h"
 
+#include <unistd.h>
+
 enum { BLOCKS = 16, BLOCK_BYTES = 8 << 20, QUARTER = BLOCK_BYTES / 4 };
 
 typedef struct {
@@ -98,6 +100,16 @@ TEST(copies_stay_within_the_hosts_share) {
     assert_in_range(ledger_of(SIMGPU_HOST).peak_bytes, 64 * MIB, 80 * MIB);
 }
 
+TEST(a_trace_holds_no_copies) {
+    char path[] = "/tmp/snug-moves-XXXXXX";
+    OK(close(mkstemp(path)));
+    set("SNUG_TRACE", path);
+    start_overflowing("1G");
+    OK(unlink(path));
+    assert_int_equal(step(BLOCK_BYTES), BLOCKS / 2);
+    assert_int_equal(snug_moved_bytes(0), 0);
+}
+
 TEST(blocks_that_may_be_in_use_stay) {
     tensor before_capture, held, recorded, movable;
     start_overflowing("1G");
@@ -180,5 +192,5 @@ TEST(dropping_any_wait_is_a_race) {
 }
 
 RUN_TESTS(CASE(the_excess_moves_and_is_back_in_time), CASE(copies_stay_within_the_hosts_share),
-          CASE(blocks_that_may_be_in_use_stay), CASE(a_block_may_be_freed_while_it_is_being_copied),
-          CASE(dropping_any_wait_is_a_race))
+          CASE(a_trace_holds_no_copies), CASE(blocks_that_may_be_in_use_stay),
+          CASE(a_block_may_be_freed_while_it_is_being_copied), CASE(dropping_any_wait_is_a_race))
