@@ -155,7 +155,7 @@ static int pause_and_resume(void *unused) {
     (void)unused;
     start_unarmed();
     for (size_t i = 0; i < COUNT(blocks); i++) {
-        blocks[i] = allocate(1 + i * 9 * MIB / 8, NULL);
+        blocks[i] = allocate(i ? 7 * MIB / 2 : 100, NULL);
         OK(cuMemsetD8Async((CUdeviceptr)blocks[i].ptr, (unsigned char)(7 + i), blocks[i].size, NULL));
         simgpu_unclaim((CUdeviceptr)blocks[i].ptr, 1);
     }
