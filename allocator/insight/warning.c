@@ -7,14 +7,14 @@
 
 /* Many a healthy run gathers results for a while. So this waits until a pile has taken half of the
  * room that there was, and leaves alone what is known to be a cache. A loop that runs no model and
- * keeps most of what it allocates is loading data. */
+ * keeps much of what it allocates is loading data. */
 static bool word_warning(words *words, const ledger *ledger, const heap *heap, uint64_t capacity) {
     const peak_mark *marks = ledger->marks;
     piles piles = piles_of(&ledger->growth, false);
     if (marks[0].peak >= capacity || !marks[1].step) return false;
     uint64_t room = capacity - marks[0].peak;
     if (piles.bytes - piles.cache_bytes < room) return false;
-    if (!piles.largest[0].where.role && heap->usage.allocated < 2 * heap->usage.live) return false;
+    if (!piles.largest[0].where.role && heap->usage.allocated < 3 * heap->usage.live) return false;
     double pace = (double)(marks[0].peak - marks[1].peak) / (double)(marks[0].step - marks[1].step);
     say(words,
         "live memory on GPU %d grows steadily, by %s a step, and at that pace will fill it in "
