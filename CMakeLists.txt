@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.18)
-project(snug VERSION 0.1.0 DESCRIPTION "A CUDA caching allocator on virtual memory" LANGUAGES C)
+project(snug VERSION 0.2.0 DESCRIPTION "A CUDA caching allocator on virtual memory" LANGUAGES C)
 
 option(SNUG_TESTS "Build the tests, which need CMocka; warnings become errors" OFF)
 option(SNUG_RUNTIME_STAND_IN "Build the simulator's CUDA runtime, cuBLAS and cuDNN" OFF)

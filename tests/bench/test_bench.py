@@ -90,3 +90,13 @@ def test_the_microbenchmarks_run_every_case(on_gpu, root):
         0 < c["median_ns"] <= c["p99_ns"] <= c["worst_ns"] for c in figures["cases"].values()
     )
     assert 0 < figures["cases"]["1,000,000 live blocks"]["host_bytes_a_block"] < 128
+
+
+def test_the_readmes_example_completes_on_snug_alone(on_gpu, root):
+    def run(*launcher, **variables):
+        command = [*launcher, sys.executable, root / "bench/example.py"]
+        return on_gpu(*command, size="8GiB", SIMGPU_BYTES="0", **variables)
+
+    for settings in ("", "expandable_segments:True"):
+        assert "CUDA out of memory" in run(status=1, PYTORCH_ALLOC_CONF=settings).stderr
+    assert run("snug", "run").stdout == "Done, with 6.2 GiB of tensors\n"
