@@ -40,8 +40,9 @@ typedef CUresult any_call(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t)
     X(cuMemRelease)                                                                                \
     X(cuMemMap)                                                                                    \
     X(cuMemUnmap)                                                                                  \
-    X(cuMemSetAccess) X(cuMemGetInfo) X(cuEventCreate) X(cuEventRecord) X(cuEventQuery)            \
-        X(cuStreamQuery) X(cuStreamWaitEvent) X(cuStreamIsCapturing)
+    X(cuMemSetAccess)                                                                              \
+    X(cuMemGetInfo) X(cuEventCreate) X(cuEventRecord) X(cuEventQuery) X(cuStreamQuery)             \
+        X(cuStreamWaitEvent) X(cuStreamIsCapturing)
 TIMED_CALLS(DEFINE_TIMED)
 
 static void check(int status) {

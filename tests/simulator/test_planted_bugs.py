@@ -16,7 +16,8 @@ BUGS = [
     ("basics.unrecorded_consumer", NOTHING("snug_torch_prepare"), {}),
     (
         "basics.two_devices",
-        NO_PEERS, TWO_DEVICES,
+        NO_PEERS,
+        TWO_DEVICES,
     ),
     ("basics.empty_cache", NOTHING("snug_empty_cache"), {}),
     ("figures.cudnn_benchmark", NOTHING("snug_empty_cache"), {}),

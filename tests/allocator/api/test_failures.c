@@ -156,7 +156,8 @@ static int pause_and_resume(void *unused) {
     start_unarmed();
     for (size_t i = 0; i < COUNT(blocks); i++) {
         blocks[i] = allocate(i ? 7 * MIB / 2 : 100, NULL);
-        OK(cuMemsetD8Async((CUdeviceptr)blocks[i].ptr, (unsigned char)(7 + i), blocks[i].size, NULL));
+        OK(cuMemsetD8Async((CUdeviceptr)blocks[i].ptr, (unsigned char)(7 + i), blocks[i].size,
+                           NULL));
         simgpu_unclaim((CUdeviceptr)blocks[i].ptr, 1);
     }
     STEP(snug_pause(NULL));
