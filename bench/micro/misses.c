@@ -41,8 +41,9 @@ typedef CUresult any_call(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t)
     X(cuMemMap)                                                                                    \
     X(cuMemUnmap)                                                                                  \
     X(cuMemSetAccess)                                                                              \
-    X(cuMemGetInfo) X(cuEventCreate) X(cuEventRecord) X(cuEventQuery) X(cuStreamQuery)             \
-        X(cuStreamWaitEvent) X(cuStreamIsCapturing)
+    X(cuMemGetInfo)                                                                                \
+    X(cuEventCreate)                                                                               \
+    X(cuEventRecord) X(cuEventQuery) X(cuStreamQuery) X(cuStreamWaitEvent) X(cuStreamIsCapturing)
 TIMED_CALLS(DEFINE_TIMED)
 
 static void check(int status) {
