@@ -29,15 +29,20 @@ static snug_status append(saved_bytes *saved, saved_range range) {
     return SNUG_OK;
 }
 
+/* There is a last range as soon as any byte is kept. */
+static bool continues_last(const saved_bytes *saved, const struct region *region,
+                           uint64_t address) {
+    const saved_range *last = &saved->ranges[saved->count - 1];
+    return last->copy && last->region == region && last->address + last->size == address;
+}
+
 snug_status saved_add(saved_bytes *saved, struct region *region, uint64_t address, uint64_t size,
                       bool is_kept) {
     for (uint64_t part; size; address += part, size -= part) {
         uint64_t used = saved->bytes % BUFFER_BYTES;
-        saved_range *last = saved->count ? &saved->ranges[saved->count - 1] : NULL;
         part = is_kept ? min_of(size, BUFFER_BYTES - used) : size;
-        if (is_kept && used && last && last->copy && last->region == region &&
-            last->address + last->size == address)
-            last->size += part;
+        if (is_kept && used && continues_last(saved, region, address))
+            saved->ranges[saved->count - 1].size += part;
         else
             TRY(append(saved, (saved_range){region, address, part, is_kept ? &unplaced : NULL}));
         if (is_kept) saved->bytes += part;
