@@ -33,7 +33,7 @@ enum { SIZE_BANDS = ZONE_LARGE + 1 };
 #define SMALL_BLOCK_BYTES MIB
 #define LOWER_MEDIUM_BLOCK_BYTES (13 * MIB / 4)
 #define LARGE_BLOCK_BYTES (10 * MIB)
-#define LEAST_WHOLE_BYTES (32 * MIB)
+#define LEAST_WHOLE_BYTES (16 * MIB)
 
 /* A page is a handle that blocks may share. A block keeps less than one page at each of its ends
  * from being reused, and no page is larger than those of PyTorch's expandable segments. */

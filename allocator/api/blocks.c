@@ -32,7 +32,7 @@ WARM void *alloc_warm(snug_account which, size_t size, int ordinal, void *stream
     if (LIKELY(lane && heap_is_stocked(heap) && !heap->detours && account->used &&
                (!which || account_allows(account, rounded)) &&
                !is_in_other_context(heap, lane, which))) {
-        span *source = heap_find(lane, heap->zone_of_band[band], rounded);
+        span *source = heap_find(heap, lane, heap->zone_of_band[band], rounded);
         if (LIKELY(source)) ptr = pointer_to(heap_take(heap, source, size, which));
     }
     lock_release(&heap->lock);

@@ -111,8 +111,12 @@ WARM bool heap_is_stocked(const heap *heap) {
     return heap->spans.spare_count && heap->blocks.count < heap->blocks.capacity;
 }
 
+/* The lane's smallest free span of the zone that holds `size`, if it is a scrap: the block would
+ * lie only on handles that other spans share, and so pin none that could move. Otherwise NULL. */
+span *heap_find_scrap(const heap *heap, const lane *lane, zone zone, uint64_t size);
+
 /* The lane's free span that suits a block of this zone best, or NULL. */
-WARM span *heap_find(const lane *lane, zone zone, uint64_t size) {
+WARM span *heap_find(const heap *heap, const lane *lane, zone zone, uint64_t size) {
     span *found;
     if (UNLIKELY(zone == ZONE_LARGE_SEGMENTS)) return index_find_best(&lane->free[zone], size);
     if (size >= LEAST_WHOLE_BYTES &&
@@ -120,8 +124,7 @@ WARM span *heap_find(const lane *lane, zone zone, uint64_t size) {
         return found;
     /* What large blocks have left of their pages serves nothing else once the device is nearly
      * full. */
-    if (UNLIKELY(zone == ZONE_FINE) && (found = index_find(&lane->free[ZONE_LARGE], size)) &&
-        found->size < LARGEST_PAGE_BYTES)
+    if (UNLIKELY(zone == ZONE_FINE) && (found = heap_find_scrap(heap, lane, ZONE_LARGE, size)))
         return found;
     return index_find(&lane->free[zone], size);
 }

@@ -6,8 +6,10 @@
 #define MEDIUM_PAGE_BYTES (LARGEST_PAGE_BYTES / 2)
 #define FINE_PAGE_BYTES (4 * MIB)
 #define MEDIUM_SEGMENT_BYTES (20 * MIB)
-/* A block that needs a granule of its own at the end repays its own handles only from this size. */
+/* A block that needs a granule of its own at the end repays its own handles only from these sizes.
+ * The second applies after a trim, since the next trim is then likely to come before any trade. */
 #define LEAST_UNEVEN_WHOLE_BYTES (128 * MIB)
+#define LEAST_REGROWN_WHOLE_BYTES (32 * MIB)
 
 /* Each of these divides the quantity that its comment names. */
 enum {
@@ -15,12 +17,14 @@ enum {
     LARGE_PAGE_SHARE = 600,   /* the capacity */
     MEDIUM_PAGE_SHARE = 1600, /* the capacity */
     REGROWN_PAGE_SHARE = 200, /* the capacity */
+    BLOCK_PAGE_SHARE = 32,    /* the block: its pages may be this large on any device */
     TIGHT_SHARE = 9,          /* the capacity: with less to spare, it is nearly full */
-    FULL_SHARE = 50,          /* the capacity: with less to spare, pages are single granules */
+    FULL_SHARE = 20,          /* the capacity: with less to spare, pages are single granules */
     SLACK_SHARE = 2,          /* the peak */
-    WHOLE_SLACK_SHARE = 8,    /* the peak */
+    WHOLE_SLACK_SHARE = 4,    /* the peak */
     WHOLE_EXCESS_SHARE = 10,  /* the growth since the last trim */
     ROUNDING_SHARE = 1024,    /* the blocks that have had exact ends */
+    HEADROOM_MOVES_SHARE = 8, /* the headroom: once this much has moved, it is taken first */
     REGROWTH_SHARE = 8        /* what was live at the last trim */
 };
 
@@ -98,7 +102,8 @@ static uint64_t page_bytes(const budget *budget, const heap *heap, const room *r
     uint64_t share = budget->since_trim.live_at_start ? REGROWN_PAGE_SHARE
                      : zone < ZONE_LARGE              ? MEDIUM_PAGE_SHARE
                                                       : LARGE_PAGE_SHARE;
-    return max_of(granule, round_down(min_of(page, capacity / share), granule));
+    uint64_t most = max_of(capacity / share, size / BLOCK_PAGE_SHARE);
+    return max_of(granule, round_down(min_of(page, most), granule));
 }
 
 /* A page that has moved is likely to move again, so each byte moved allows one of growth instead.
@@ -126,8 +131,10 @@ static bool is_growth(const budget *budget, const heap *heap, uint64_t size) {
  * while the job grows, and for little more than it has grown by. */
 static bool gets_own_handles(const budget *budget, const heap *heap, uint64_t size, uint64_t peak) {
     uint64_t growth = peak - budget->since_trim.live_at_start;
-    if (size < (size % heap_granule(heap) ? LEAST_UNEVEN_WHOLE_BYTES : LEAST_WHOLE_BYTES))
-        return false;
+    uint64_t least = size % heap_granule(heap) == 0     ? LEAST_WHOLE_BYTES
+                     : budget->since_trim.live_at_start ? LEAST_REGROWN_WHOLE_BYTES
+                                                        : LEAST_UNEVEN_WHOLE_BYTES;
+    if (size < least) return false;
     if (heap->limits.preallocated >= peak) return false; /* the pages for it are there already */
     if (is_growth(budget, heap, size)) return true;
     return budget->since_trim.whole_bytes + size <= growth + growth / WHOLE_EXCESS_SHARE &&
@@ -164,7 +171,7 @@ void budget_note_block(budget *budget, const heap *heap, const layout *layout, c
 }
 
 bool budget_prefers_headroom(const budget *budget, const heap *heap) {
-    return budget->since_trim.moved_bytes > budget_headroom(heap) / 2;
+    return budget->since_trim.moved_bytes > budget_headroom(heap) / HEADROOM_MOVES_SHARE;
 }
 
 /* These are the sizes of PyTorch's default allocator, which plain segments must not fall behind. */

@@ -87,8 +87,10 @@ static snug_status drain(idle_search *search, span *free_span, availability *out
         bool inside = active->address >= start && mapping_end(active) <= span_end(free_span);
         cover cover;
         availability found = inspect(search, free_span, active, &cover);
-        /* Taking the handle that two whole blocks share would spoil the neighbour's too. */
-        if (found == AVAILABLE && !inside && free_span->zone == ZONE_WHOLE && !search->thorough)
+        /* Taking the granule that two whole blocks share would spoil the neighbour's too. A larger
+         * handle that reaches past its block was rounded up, and is shared with none. */
+        bool is_shared = !inside && active->handle->size == heap_granule(search->heap);
+        if (found == AVAILABLE && is_shared && free_span->zone == ZONE_WHOLE && !search->thorough)
             found = NOT_NOW;
         if (found > *outcome) *outcome = found;
         end = active->address;

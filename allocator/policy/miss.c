@@ -45,7 +45,7 @@ static snug_status take(request *request, span *source) {
 snug_status miss_take_cached(request *request) {
     const lane *lane = request->lane;
     return take(request, lane->pool ? index_find_best(&lane->free[request->zone], request->size)
-                                    : heap_find(lane, request->zone, request->size));
+                                    : heap_find(request->heap, lane, request->zone, request->size));
 }
 
 static snug_status borrow_from(request *request, zone zone) {
@@ -54,12 +54,19 @@ static snug_status borrow_from(request *request, zone zone) {
                : fill_borrow(request, zone);
 }
 
-/* Medium blocks from before the device was nearly full have left parts of pages between them. Spans
- * that are larger are left to drain, so that their pages can be traded for fine ones. */
+/* Once the device is nearly full, the medium zones' scraps serve nothing else. Before that, a
+ * medium block that would raise the peak fills a gap between larger ones. It leaves their last page
+ * to them, or sizes that arrive in turn would end up interleaved. */
 static snug_status take_scrap(request *request) {
-    for (zone zone = ZONE_LOWER_MEDIUM; zone < ZONE_LARGE && !request->block; zone++) {
-        span *scrap = index_find(&request->lane->free[zone], request->size);
-        if (scrap && scrap->size < LARGEST_PAGE_BYTES) TRY(take(request, scrap));
+    bool is_fine = request->zone == ZONE_FINE;
+    if (!is_fine && (request->zone == ZONE_SMALL ||
+                     request_demand(request) <= request->budget->since_trim.high_water))
+        return SNUG_OK;
+    for (zone zone = is_fine ? ZONE_LOWER_MEDIUM : request->zone + 1;
+         zone <= ZONE_LARGE && !request->block; zone++) {
+        span *scrap = heap_find_scrap(request->heap, request->lane, zone, request->size);
+        if (scrap && (is_fine || span_end(scrap) < scrap->region->used_until))
+            TRY(take(request, scrap));
     }
     return SNUG_OK;
 }
@@ -84,7 +91,7 @@ static snug_status attempt_unlocking(request *request, effort effort) {
     if (request->zone < MAPPED_ZONES && request->size >= LEAST_WHOLE_BYTES && !request->lane->pool)
         TRY(borrow_from(request, ZONE_WHOLE));
     TRY(borrow_from(request, request->zone));
-    if (request->zone == ZONE_FINE) TRY(take_scrap(request));
+    TRY(take_scrap(request));
     if (!request->block && effort.thorough) TRY(release_segments_unlocking(request));
     if (request->block || !is_within_limit(request)) return SNUG_OK;
     uint64_t held = request->heap->backing.held.current;

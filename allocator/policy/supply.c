@@ -1,6 +1,6 @@
 #include "policy/supply.h"
 
-enum { FITTING_COMPARED = 16, ROOMY_SPAN_PAGES = 4 };
+enum { FITTING_COMPARED = 16, ROOMY_SPAN_PAGES = 16 };
 
 /* Handles that were made for one block give way first, since they serve only a block of that size.
  */

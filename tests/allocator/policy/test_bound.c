@@ -100,6 +100,52 @@ TEST(a_loaded_block_keeps_a_granule_at_each_end) {
     assert_in_range(stranded_beside(31 * MIB + 512, 13 * MIB + 512), 0, 3 * MIB);
 }
 
+/* Each dropped weight leaves a page of 10 MiB idle, of which a label would pin all. */
+TEST(small_blocks_on_a_full_card_pin_no_idle_page) {
+    enum { WEIGHTS = 100 };
+    void *dropped[WEIGHTS], *kept[WEIGHTS], *labels[WEIGHTS];
+    set("SIMGPU_SIZE", "10GiB");
+    for (int i = 0; i < WEIGHTS; i++)
+        dropped[i] = take(10 * MIB, NULL), kept[i] = take(10 * MIB, NULL);
+    take(7600 * MIB, NULL);
+    for (int i = 0; i < WEIGHTS; i++) give(dropped[i]);
+    for (int i = 0; i < WEIGHTS; i++) labels[i] = take(6 * MIB, NULL);
+    for (int i = 0; i < WEIGHTS; i++) give(kept[i]);
+    OK(snug_trim(0, 0));
+    assert_in_range(stats_of(0).cached, 0, 8 * MIB);
+    for (int i = 0; i < WEIGHTS; i++) give(labels[i]);
+}
+
+TEST(medium_blocks_fill_the_gaps_between_large_ones_before_the_heap_grows) {
+    enum { PAIRS = 100 };
+    void *gaps[PAIRS];
+    set("SIMGPU_SIZE", "16GiB");
+    OK(snug_preallocate(0, PAIRS * 40 * MIB));
+    for (int i = 0; i < PAIRS; i++) gaps[i] = take(11 * MIB, NULL), take(29 * MIB, NULL);
+    for (int i = 0; i < PAIRS; i++) give(gaps[i]);
+    take(2 * GIB, NULL); /* so that any further block raises the peak */
+    uint64_t held = stats_of(0).held;
+    for (int i = 0; i < PAIRS / 2; i++) take(8 * MIB, NULL);
+    assert_int_equal(stats_of(0).held, held);
+}
+
+/* The first caches have handles of their own, a little larger than they are. */
+TEST(growing_caches_move_little_on_a_tight_card) {
+    enum { LAYERS = 24, TOKENS = 180 };
+    void *caches[LAYERS] = {0};
+    set("SIMGPU_SIZE", "7GiB");
+    for (size_t token = 0; token < TOKENS; token++)
+        for (int layer = 0; layer < LAYERS; layer++) {
+            void *longer = take((299 + token) * 525 * KIB, NULL);
+            if (token) give(caches[layer]);
+            caches[layer] = longer;
+        }
+    assert_in_range(ledger_of(0).maps, 0, 1000); /* the peak alone is 600 pages */
+}
+
 RUN_TESTS(CASE(a_request_fails_only_within_the_bound), CASE(labels_keep_nothing_of_their_samples),
           CASE(nor_do_medium_blocks_of_larger_ones),
-          CASE(a_loaded_block_keeps_a_granule_at_each_end))
+          CASE(a_loaded_block_keeps_a_granule_at_each_end),
+          CASE(small_blocks_on_a_full_card_pin_no_idle_page),
+          CASE(medium_blocks_fill_the_gaps_between_large_ones_before_the_heap_grows),
+          CASE(growing_caches_move_little_on_a_tight_card))
