@@ -29,6 +29,10 @@ SNUG_API uint16_t snug_site(snug_role role, const char *stack, const char *detai
 
 typedef struct {
     uint16_t site;
+    bool is_recorded; /* autograd has recorded some of the thread's work since its last origin */
+    bool in_backward;
+    /* A hash of the innermost module, unless that is the outermost one too. Otherwise 0. */
+    uint32_t part;
     /* A hash of the exact place, or 0 for a place whose return does not show a new step. */
     uint64_t place;
     /* Inside a model, a hash of the outermost module and of where it was called. Otherwise 0. */

@@ -5,7 +5,9 @@ enum {
     EARLY_ENDS = 4,    /* the steps up to here show what a step needs by itself */
     FORGIVEN_ENDS = 3, /* after a failure */
     SURE_SHARE = 4,    /* of the need: a pile this large is a cause whatever else has happened */
-    LEAST_SHARE = 64   /* of the need: a smaller one is none */
+    LEAST_SHARE = 64,  /* of the need: a smaller one is none */
+    LOADING_SHARE = 8, /* of its swing: a pass that loads keeps at least this */
+    NEW_PHASE_SWINGS = 4
 };
 
 static line_growth *change(growth *growth, unsigned number) {
@@ -21,6 +23,8 @@ static line_growth *change(growth *growth, unsigned number) {
 void growth_add(growth *growth, unsigned number, snug_role role, uint64_t bytes) {
     line_growth *line = change(growth, number);
     line->role = (uint8_t)role;
+    line->first_step = line->first_step ?: growth->steps + 1;
+    growth->step_runs_model |= role == SNUG_ROLE_ACTIVATIONS || role == SNUG_ROLE_GRADIENTS;
     line->live += bytes;
     growth->live += bytes;
     growth->step_peak = max_of(growth->step_peak, growth->live);
@@ -37,6 +41,7 @@ static void settle(const growth *growth, line_growth *line) {
         *line = (line_growth){.live = line->live,
                               .base = line->live,
                               .high = line->live,
+                              .first_step = line->first_step,
                               .last_rise_step = growth->steps,
                               .role = line->role};
     } else if (line->live > line->high) {
@@ -52,7 +57,41 @@ static void settle(const growth *growth, line_growth *line) {
     line->changed = false;
 }
 
+/* Whether the latest steps have only loaded something, and the program has now gone on to work. */
+static bool loading_is_over(const growth *growth) {
+    uint64_t swing = growth->loading.largest_swing, ends = growth->loading.ends;
+    uint64_t kept = minus_or_zero(growth->step_start, growth->loading.first_live);
+    return ends && kept / ends > swing / LOADING_SHARE &&
+           (growth->step_runs_model ||
+            growth->step_peak - growth->step_start > NEW_PHASE_SWINGS * swing);
+}
+
+/* An older line has loaded before, and so may be piling up after all. */
+static bool is_loaded(const growth *growth, const line_growth *line) {
+    return line->first_step >= growth->loading.since_step && loading_is_over(growth);
+}
+
+/* What was loaded becomes its lines' base. */
+static void follow_loading(growth *growth) {
+    bool is_over = loading_is_over(growth);
+    for (unsigned number = 0; is_over && number < growth->line_count; number++)
+        if (is_loaded(growth, &growth->lines[number])) change(growth, number)->high = 0;
+    if (is_over && !growth->has_run_model)
+        growth->ends = growth->early_swing = growth->forgiven_until = 0;
+    if (is_over || growth->step_runs_model || !growth->ends) {
+        growth->loading = (__typeof__(growth->loading)){.since_step = growth->steps + 1,
+                                                        .first_live = growth->live};
+    } else {
+        growth->loading.ends++;
+        growth->loading.largest_swing =
+            max_of(growth->loading.largest_swing, growth->step_peak - growth->step_start);
+    }
+    growth->has_run_model |= growth->step_runs_model;
+    growth->step_runs_model = false;
+}
+
 void growth_end_steps(growth *growth, uint64_t count) {
+    follow_loading(growth);
     growth->steps += count;
     /* The first step begins with the program, so its swing includes the model. */
     if (++growth->ends > 1 && growth->ends <= EARLY_ENDS)
@@ -93,6 +132,7 @@ static bool keeps_models(const growth *growth, bool at_failure) {
 
 uint64_t growth_pile(const growth *growth, unsigned number, bool at_failure) {
     const line_growth *line = &growth->lines[number];
+    if (is_loaded(growth, line)) return 0;
     uint64_t pile = further_models(line, at_failure) ?: steady_pile(growth, line);
     bool follows_models = line->role == SNUG_ROLE_OPTIMISER || line->role == SNUG_ROLE_GRADIENTS;
     if (pile || !follows_models || !growth_of(line)) return pile;

@@ -10,6 +10,7 @@ typedef struct {
     /* These are of step ends. `base` is the first that found anything, and a rise is a new `high`.
      */
     uint64_t base, high, settled, largest_rise, largest_fall;
+    uint64_t first_step; /* counted from 1 */
     uint64_t rises, last_rise_step, longest_gap;
     uint16_t next_changed;
     bool changed;
@@ -21,6 +22,12 @@ typedef struct {
     uint64_t steps, ends; /* one end can stand for several steps */
     uint64_t live, step_start, step_peak, last_peak, early_swing;
     uint64_t forgiven_until;
+    /* The latest steps that ran no model may be a loop that makes weights or loads data. */
+    struct {
+        uint64_t since_step; /* it began during this one */
+        uint64_t ends, first_live, largest_swing;
+    } loading;
+    bool step_runs_model, has_run_model;
     unsigned line_count;
     uint16_t first_changed; /* a line's number plus 1, as is `next_changed` */
     line_growth lines[MOST_LINES];

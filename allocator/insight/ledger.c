@@ -64,9 +64,11 @@ uint64_t ledger_born(heap *heap, span *block) {
     if (!ledger) return 0;
     const site *site = sites_at(block->site = origin.site);
     lock_acquire(&ledger->lock);
-    ledger->frees[heap->backing.own.is_host] = heap->usage.allocations - heap->blocks.count;
-    uint64_t ended =
-        loops_note(&ledger->loops, origin, block->size, ledger->frees[0] + ledger->frees[1]);
+    block_counts *each = ledger->blocks;
+    each[heap->backing.own.is_host] =
+        (block_counts){heap->usage.allocations - heap->blocks.count, heap->blocks.count};
+    block_counts both = {each[0].freed + each[1].freed, each[0].live + each[1].live};
+    uint64_t ended = loops_note(&ledger->loops, &origin, block->size, both);
     if (ended) end_steps(ledger, heap, ended);
     growth_add(&ledger->growth, site->line, site->role, sample_weight(block->size));
     lock_release(&ledger->lock);

@@ -15,7 +15,7 @@ typedef struct {
     lock lock;
     loops loops;
     growth growth;
-    uint64_t frees[2]; /* of the device's heap and of the host's, as last seen */
+    block_counts blocks[2]; /* of the device's heap and of the host's, as last seen */
     /* Where the peak of a step last rose by a good part of the device, and the time before. */
     peak_mark marks[2];
     atomic_bool warning_due, warned;

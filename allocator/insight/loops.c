@@ -8,16 +8,21 @@
 enum { LEAST_PATIENCE = 3, SAMPLED_PATIENCE = 100, MOST_PATIENCE = 200 };
 
 /* The entry of a place that has been seen before, or NULL. */
-static loop_place *recognise(loops *loops, snug_origin origin, bool small, uint64_t frees) {
-    uint64_t key = origin.model_call ?: origin.place;
+static loop_place *recognise(loops *loops, const snug_origin *origin, bool small,
+                             block_counts blocks) {
+    uint64_t key = origin->model_call ?: origin->place;
     loop_place *entry = &loops->places[scramble(key) >> (64 - __builtin_ctz(LOOP_PLACES))];
-    if (entry->key == key && (small || entry->rank < SMALL_RANK))
-        return entry->place == origin.place ? entry : NULL;
+    if (entry->key == key && (small || entry->rank < SMALL_RANK)) {
+        if (entry->place == origin->place) return entry;
+        layers_note_part(&entry->layers, origin);
+        return NULL;
+    }
     *entry = (loop_place){.key = key,
-                          .place = origin.place,
+                          .place = origin->place,
                           .rank = ++loops->sightings + (small ? SMALL_RANK : 0),
-                          .frees = frees,
-                          .counted = loops->beat};
+                          .frees = blocks.freed,
+                          .counted = loops->beat,
+                          .layers = layers_first_visit(&loops->layers, origin, blocks.live)};
     return NULL;
 }
 
@@ -32,15 +37,20 @@ static bool takes_over(const loops *loops, loop_place *entry) {
     return ++entry->returns > min_of(least + 2ULL * entry->most_returns, MOST_PATIENCE);
 }
 
-uint64_t loops_note(loops *loops, snug_origin origin, uint64_t size, uint64_t frees) {
-    loop_place *entry = origin.place ? recognise(loops, origin, size < SAMPLE_BYTES, frees) : NULL;
-    if (!entry || entry->frees == frees) return 0;
-    entry->frees = frees;
-    uint64_t passes = 1;
+uint64_t loops_note(loops *loops, const snug_origin *origin, uint64_t size, block_counts blocks) {
+    layers_note(&loops->layers, origin);
+    loop_place *entry =
+        origin->place ? recognise(loops, origin, size < SAMPLE_BYTES, blocks) : NULL;
+    if (!entry) return 0;
+    if (entry->frees == blocks.freed && !layers_is_recorded(&loops->layers, &entry->layers))
+        return 0;
+    entry->frees = blocks.freed;
+    uint64_t passes = layers_return(&loops->layers, &entry->layers, origin, blocks.live);
+    if (!passes) return 0;
     if (entry->rank != loops->anchor_rank) {
         if (!takes_over(loops, entry)) return 0;
         /* Its returns while the anchor was silent were steps too. */
-        passes = entry->counted == loops->beat ? max_of(entry->returns, 1) : 1;
+        if (entry->counted == loops->beat) passes = max_of(entry->returns, passes);
         entry->returns = 0;
         loops->anchor_rank = entry->rank;
     }

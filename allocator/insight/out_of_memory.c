@@ -26,6 +26,13 @@ static bool is_left_over(const span *block, uint16_t asker, failure_mark previou
            strcmp(outermost_row(block->site), outermost_row(asker)) != 0;
 }
 
+/* In a notebook, the file of the outermost frame is the cell that was running. */
+static bool is_of_another_file(const span *block, uint16_t asker) {
+    if (sites_at(block->site)->role != SNUG_ROLE_ACTIVATIONS) return false;
+    const char *row = outermost_row(block->site);
+    return *row && strncmp(row, outermost_row(asker), strcspn(row, ":") + 1) != 0;
+}
+
 static uint64_t free_bytes_of(const span *span) {
     return span->state == SPAN_FREE && !span->lane->pool ? span->size : 0;
 }
@@ -44,6 +51,8 @@ static void survey_blocks(shortage *facts, const request *request, failure_mark 
                 facts->idle_in_pools -= block->size;
             if (is_left_over(block, facts->asker, previous))
                 facts->left_over += sample_weight(block->size);
+            if (is_of_another_file(block, facts->asker))
+                facts->of_other_cells += sample_weight(block->size);
             uint64_t beside = free_bytes_of(block->before) + free_bytes_of(block->after);
             if (block->site && beside > most_beside)
                 most_beside = beside, facts->survivor = block->site;
@@ -103,6 +112,7 @@ static void survey_without_locks(shortage *facts) {
     facts->piles = piles_of(&ledger->growth, facts->requested);
     facts->piles_explain = growth_explains(&ledger->growth, facts->piles.bytes,
                                            shortage_needed(facts) + facts->host.live);
+    facts->layers = ledger->loops.layers;
     if (facts->requested) growth_note_failure(&ledger->growth);
     lock_release(&ledger->lock);
 }

@@ -28,16 +28,18 @@ typedef struct {
         uint64_t allowed, live, held; /* `allowed` is SNUG_OVERFLOW */
         bool is_automatic, is_refused;
     } host;
-    uint64_t idle_in_pools; /* but for the pool that asked */
-    uint64_t left_over;     /* live, and from work that an exception may have ended */
-    uint16_t survivor;      /* the site of the block that lies beside most free memory */
-    census census;          /* its births are ages here, in seconds */
+    uint64_t idle_in_pools;  /* but for the pool that asked */
+    uint64_t left_over;      /* live, and from work that an exception may have ended */
+    uint64_t of_other_cells; /* activations from under another outermost file than the request */
+    uint16_t survivor;       /* the site of the block that lies beside most free memory */
+    census census;           /* its births are ages here, in seconds */
     tally tally;
 
     /* These are found by out_of_memory_explain. */
     holders holders;
     piles piles;
     bool piles_explain;
+    layers layers;
     uint64_t outside; /* on the card, and not snug's */
     neighbours neighbours;
     size_t verdict_at; /* where the verdict begins in the words */

@@ -10,9 +10,11 @@
 #define HOST_HEADROOM_BYTES (512 * MIB)
 
 enum {
-    IDLE_SHARE = 16,     /* of what is held: less idle memory is never the cause */
-    LEFT_OVER_SHARE = 8, /* of what is live: likewise for what a traceback keeps */
-    MANY_BLOCKS = 32     /* from one line, with no step between them */
+    IDLE_SHARE = 16,         /* of what is held: less idle memory is never the cause */
+    LEFT_OVER_SHARE = 8,     /* of what is live: likewise for what a traceback keeps */
+    EARLIER_CELLS_SHARE = 4, /* and for what a notebook's earlier cells keep */
+    MANY_LAYERS = 4,         /* fewer could not have shown a leak as steps either */
+    MANY_BLOCKS = 32         /* from one line, with no step between them */
 };
 
 static bool (*_Atomic traceback_is_kept)(void);
@@ -67,7 +69,8 @@ static bool old_traceback(words *words, const shortage *facts) {
         "%s.\nNext: %s",
         SIZE_TEXT(min_of(facts->left_over, facts->live)),
         in_notebook ? "run `1/0` in a cell, which replaces that traceback, and then `import gc; "
-                      "gc.collect()`; or restart the kernel."
+                      "gc.collect()`; or restart the kernel. What a cell's own variables hold "
+                      "needs `del` too."
                     : "try again after the `except` block and not inside it, and keep no reference "
                       "to the exception (at a prompt, run `1/0` to replace it).");
     return true;
@@ -105,12 +108,28 @@ static bool leak(words *words, const shortage *facts) {
     else if (piles->largest[0].where.role == SNUG_ROLE_PARAMETERS)
         say(words, "earlier models are still alive. Drop each one, with its optimiser, before the "
                    "next is made, or keep its state_dict on the CPU.");
+    else if (facts->layers.step_was_in_doubt)
+        say(words, "find what keeps this line's results. A loss or an output keeps its whole "
+                   "graph: use .item() or .detach(). If this loop is one forward pass, the job is "
+                   "too large.");
     else if (piles->largest[0].where.role == SNUG_ROLE_ACTIVATIONS)
         say(words, "find what keeps this line's results. A loss or an output keeps its whole "
                    "graph: use .item() or .detach(), or torch.no_grad() for evaluation.");
     else
         say(words, "find what keeps this line's results, and drop them or move them to the CPU. "
                    "If they are a cache that grows on purpose, the job is too large: bound it.");
+    return true;
+}
+
+static bool earlier_cells(words *words, const shortage *facts) {
+    if (!in_notebook || facts->of_other_cells <= facts->live / EARLIER_CELLS_SHARE ||
+        facts->requested > reachable(facts))
+        return false;
+    say(words,
+        "results of earlier cells are still alive, with %s of activations.\nNext: drop each with "
+        "`%%xdel NAME`, which clears the shell's own references too. What In[8] has shown is named "
+        "`_8`.",
+        SIZE_TEXT(min_of(facts->of_other_cells, facts->live)));
     return true;
 }
 
@@ -175,8 +194,13 @@ static bool too_large(words *words, const shortage *facts) {
     say(words, "the job is too large for this %s. It had reached %s, and its full need is unknown.",
         shares_host ? "machine, whose GPU uses the host's memory" : "card",
         SIZE_TEXT(shortage_needed(facts) + facts->host.live));
-    if (!sites_at(largest->site)->role && largest->blocks >= MANY_BLOCKS && !facts->piles.steps &&
-        largest->bytes > (facts->live + facts->host.live) / 2) {
+    if (facts->layers.depth >= MANY_LAYERS) {
+        say(words,
+            " The last %" PRIu32 " passes of a loop were taken for layers. If they were batches, "
+                                 "something keeps their graphs.",
+            facts->layers.depth);
+    } else if (!sites_at(largest->site)->role && largest->blocks >= MANY_BLOCKS &&
+               !facts->piles.steps && largest->bytes > (facts->live + facts->host.live) / 2) {
         say(words, " Or it is a leak, if the blocks of ");
         say_site(words, sites_at(largest->site), 0);
         say(words, " are not all meant to stay.");
@@ -193,6 +217,7 @@ static bool too_large(words *words, const shortage *facts) {
 
 void verdict_say(words *words, const shortage *facts) {
     static bool (*const verdicts[])(struct words *, const shortage *) = {
-        hung_stream, old_traceback, leak, idle_pool, stranded, cap, neighbour, outsized, too_large};
+        hung_stream, old_traceback, leak,      earlier_cells, idle_pool,
+        stranded,    cap,           neighbour, outsized,      too_large};
     for (size_t i = 0; i < COUNT(verdicts) && !verdicts[i](words, facts); i++) continue;
 }

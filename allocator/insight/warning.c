@@ -14,7 +14,8 @@ static bool word_warning(words *words, const ledger *ledger, const heap *heap, u
     if (marks[0].peak >= capacity || !marks[1].step) return false;
     uint64_t room = capacity - marks[0].peak;
     if (piles.bytes - piles.cache_bytes < room) return false;
-    if (!piles.largest[0].where.role && heap->usage.allocated < 3 * heap->usage.live) return false;
+    bool runs_model = piles.largest[0].where.role || ledger->loops.layers.step_was_recorded;
+    if (!runs_model && heap->usage.allocated < 3 * heap->usage.live) return false;
     double pace = (double)(marks[0].peak - marks[1].peak) / (double)(marks[0].step - marks[1].step);
     say(words,
         "live memory on GPU %d grows steadily, by %s a step, and at that pace will fill it in "

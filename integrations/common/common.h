@@ -48,11 +48,19 @@ typedef struct {
 SNUG_API bool snug_watch_python(const snug_python_layout *layout, const char *libraries,
                                 const char *folder);
 
-/* `call_code` is the code object of torch.nn.Module.__call__. */
-SNUG_API void snug_watch_modules(const void *call_code);
+/* `call_code` is the code object of a framework's __call__ for modules or layers, whose frame has
+ * the module as its variable number `variable`. */
+SNUG_API void snug_watch_modules(const void *call_code, int variable);
 
-/* `node` gives the mangled name of the autograd node that the thread is running, or NULL. */
-SNUG_API void snug_watch_backward(const char *(*node)(void));
+/* `node` gives the mangled name of the autograd node that the thread is running, or NULL. `count`
+ * gives how many nodes the thread has made. */
+SNUG_API void snug_watch_autograd(const char *(*node)(void), uint64_t (*count)(void));
+
+/* The calling thread has opened a gradient tape, or closed one. */
+SNUG_API void snug_note_tape(bool is_open);
+
+/* From now on, frames of `file` are shown as `name`. */
+SNUG_API void snug_name_cell(const char *file, const char *name);
 
 /* `is_kept` is a `bool (*)(void)` that takes the GIL itself. See snug_set_traceback_check. */
 SNUG_API void snug_watch_tracebacks(void *is_kept);

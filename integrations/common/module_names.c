@@ -10,6 +10,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+enum { MOST_FRAMEWORKS = 3 };
 enum { SLOTS = 1 << 16, PROBES = 8, LONGEST_NAME = 160, DEEPEST = 24, MOST_IN_A_MODEL = SLOTS / 2 };
 
 /* The weak reference shows whether the module at that address is still the one that was named. */
@@ -22,7 +23,11 @@ typedef struct {
     uint64_t serial;
 } entry;
 
-static const void *_Atomic call_code;
+static struct {
+    const void *code;
+    int variable;
+} calls[MOST_FRAMEWORKS];
+static atomic_uint call_count;
 static entry entries[SLOTS];
 static uint64_t namings, attempts_left = 16;
 static bool naming_is_pending;
@@ -38,7 +43,7 @@ static struct {
     void (*clear_error)(void);
 } python;
 
-void module_names_start(const void *code) {
+void module_names_start(const void *code, int variable) {
     python.add_pending_call = PYTHON(int, Py_AddPendingCall, int (*)(void *), void *);
     python.attributes_of = PYTHON(void *, PyObject_GenericGetDict, const void *, void *);
     python.item = PYTHON(void *, PyDict_GetItemString, void *, const char *);
@@ -47,13 +52,16 @@ void module_names_start(const void *code) {
     python.weak_reference = PYTHON(void *, PyWeakref_NewRef, const void *, void *);
     python.release = PYTHON(void, Py_DecRef, void *);
     python.clear_error = PYTHON(void, PyErr_Clear, void);
-    call_code = code;
+    if (call_count == MOST_FRAMEWORKS) return;
+    calls[call_count].code = code;
+    calls[call_count].variable = variable;
+    call_count++;
 }
 
 const void *module_called_in(python_frame frame) {
-    return frame.code == atomic_load_explicit(&call_code, memory_order_relaxed)
-               ? python_first_argument(frame)
-               : NULL;
+    for (unsigned i = 0, count = call_count; i < count; i++)
+        if (frame.code == calls[i].code) return python_variable(frame, calls[i].variable);
+    return NULL;
 }
 
 static bool is_alive(const entry *entry) {

@@ -8,8 +8,8 @@
 
 #include "python_stack.h"
 
-/* `code` is that of Module.__call__, whose first argument is the module. */
-void module_names_start(const void *code);
+/* As snug_watch_modules. The GIL is held. */
+void module_names_start(const void *code, int variable);
 
 /* The module whose call this frame is, or NULL. */
 const void *module_called_in(python_frame frame);

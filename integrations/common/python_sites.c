@@ -1,6 +1,7 @@
 /* Finds the site of an allocation from the calling thread's Python stack. The stack is hashed each
  * time, and put into words only when that hash is new. */
 #include "base/common.h"
+#include "cell_names.h"
 #include "module_names.h"
 #include "snug_lines.h"
 
@@ -18,6 +19,11 @@ static _Atomic uint64_t cache[CACHE_SLOTS];
 
 static char *library_patterns, *working_folder;
 static const char *(*_Atomic running_node)(void);
+static uint64_t (*_Atomic count_nodes)(void);
+static _Thread_local struct {
+    uint64_t nodes; /* that it had made at its last origin */
+    unsigned tapes;
+} recording;
 
 /* The innermost frame that matches one of these says what the block is for. */
 static const struct {
@@ -34,6 +40,9 @@ static const struct {
     {"*/keras/src/optimizers/*", "*", SNUG_ROLE_OPTIMISER},
     {"*/keras/src/layers/layer.py", "add_weight", SNUG_ROLE_PARAMETERS},
     {"*/keras/src/layers/layer.py", "__call__", SNUG_ROLE_ACTIVATIONS},
+    {"*/tensorflow/python/eager/imperative_grad.py", "*", SNUG_ROLE_GRADIENTS},
+    {"*/jax/_src/interpreters/ad.py", "backward_pass*", SNUG_ROLE_GRADIENTS},
+    {"*/jax/_src/interpreters/ad.py", "*linearize*", SNUG_ROLE_ACTIVATIONS},
 };
 
 typedef struct {
@@ -57,7 +66,7 @@ static frame_text read_frame(python_frame frame) {
 
 /* Of a stack that is too deep, the last row is always the outermost frame so far. */
 static void add_row(stack_text *stack, const frame_text *frame, int line) {
-    const char *file = frame->file, *package = strstr(file, "-packages/");
+    const char *file = cell_name(frame->file) ?: frame->file, *package = strstr(file, "-packages/");
     if (package)
         file = package + strlen("-packages/");
     else if (!strncmp(file, working_folder, strlen(working_folder)))
@@ -79,6 +88,11 @@ static snug_role role_of(const frame_text *frame) {
     return SNUG_ROLE_OTHER;
 }
 
+static bool runs_a_cell(const frame_text *frame) {
+    return !strcmp(frame->function, "run_code") &&
+           strstr(frame->file, "/IPython/core/interactiveshell.py");
+}
+
 /* A program that is all library, such as a server, is known by its frames outside the framework. */
 static snug_role read_stack(stack_text *users, stack_text *libraries) {
     snug_role role = SNUG_ROLE_OTHER;
@@ -88,7 +102,10 @@ static snug_role read_stack(stack_text *users, stack_text *libraries) {
         snug_role found = module_called_in(frame) ? SNUG_ROLE_ACTIVATIONS : role_of(&text);
         if (!role && !(found == SNUG_ROLE_OPTIMISER && in_closure)) role = found;
         if (text.is_users) in_closure = strcmp(text.function, "step") != 0;
-        if (strstr(text.file, "/IPython/core/interactiveshell.py")) snug_note_notebook();
+        if (runs_a_cell(&text)) {
+            snug_note_notebook();
+            break; /* whatever started the shell is the same for every cell */
+        }
         if (text.is_users)
             add_row(users, &text, python_line(frame));
         else if (libraries->rows < LIBRARY_FRAMES && !strstr(text.file, "/torch/") &&
@@ -115,6 +132,8 @@ static COLD uint64_t describe(const void *module, const char *name, const char *
     if (!role && node) {
         role = SNUG_ROLE_GRADIENTS;
         read_class_name(node, detail, sizeof detail);
+    } else if (!role && recording.tapes) {
+        role = SNUG_ROLE_ACTIVATIONS;
     } else if (module) {
         snprintf(detail, sizeof detail, "%s%s%s", python_type_name(module),
                  name && *name ? " " : "", name ?: "");
@@ -128,20 +147,26 @@ static uint64_t mix(uint64_t hash, uint64_t more) {
     return hash ^ hash >> 29;
 }
 
+static bool has_recorded(void) {
+    uint64_t (*count)(void) = count_nodes, before = recording.nodes;
+    return (count && (recording.nodes = count()) != before) || recording.tapes;
+}
+
 static snug_origin locate(void) {
     const char *(*find_node)(void) = running_node, *node = find_node ? find_node() : NULL;
-    const void *module = NULL;
+    const void *module = NULL, *model = NULL;
     /* `outer` starts anew at each module, and so ends as the hash of the outermost one's call. */
-    uint64_t inner = (uintptr_t)node, outer = 1, serial = 0;
+    uint64_t inner = (uintptr_t)node + (recording.tapes > 0), outer = 1, serial = 0;
     for (python_frame frame = python_innermost(); frame.code; frame = python_caller(frame)) {
         const void *called = module_called_in(frame);
-        if (called) inner = mix(inner, outer), outer = (uintptr_t)called;
+        if (called) inner = mix(inner, outer), outer = (uintptr_t)(model = called);
         module = module ?: called;
         outer = mix(outer, python_frame_hash(frame));
     }
     const char *name = module ? module_name(module, &serial) : NULL;
     uint64_t place = mix(inner, outer);
-    uint64_t key = mix(place, serial ?: (uintptr_t)(module ? python_type_name(module) : NULL));
+    uint64_t key = mix(place + cell_names_version(),
+                       serial ?: (uintptr_t)(module ? python_type_name(module) : NULL));
     _Atomic uint64_t *slot = &cache[key % CACHE_SLOTS];
     uint64_t entry = atomic_load_explicit(slot, memory_order_acquire);
     if ((entry ^ key) >> ENTRY_BITS)
@@ -149,9 +174,17 @@ static snug_origin locate(void) {
 
     /* Making a model, backward and an optimiser all loop over layers, which are no steps. */
     snug_role role = (entry >> SITE_BITS) % (1 << ROLE_BITS);
-    bool marks_steps = !node && role != SNUG_ROLE_PARAMETERS && role != SNUG_ROLE_OPTIMISER &&
-                       (module || outer != 1);
-    return (snug_origin){(uint16_t)entry, marks_steps ? place : 0, module ? outer : 0};
+    bool in_backward = node || role == SNUG_ROLE_GRADIENTS;
+    bool marks_steps = !in_backward && role != SNUG_ROLE_PARAMETERS &&
+                       role != SNUG_ROLE_OPTIMISER && (module || outer != 1);
+    /* Outside a model, only a tape or JAX's differentiation makes activations. */
+    bool is_recorded = has_recorded() || (role == SNUG_ROLE_ACTIVATIONS && !module);
+    return (snug_origin){.site = (uint16_t)entry,
+                         .is_recorded = is_recorded && !in_backward,
+                         .in_backward = in_backward,
+                         .part = module == model ? 0 : (uint32_t)(uintptr_t)module | 1,
+                         .place = marks_steps ? place : 0,
+                         .model_call = module ? outer : 0};
 }
 
 bool snug_watch_python(const snug_python_layout *layout, const char *libraries,
@@ -167,6 +200,15 @@ bool snug_watch_python(const snug_python_layout *layout, const char *libraries,
     return true;
 }
 
-void snug_watch_modules(const void *call_code) { module_names_start(call_code); }
+void snug_watch_modules(const void *call_code, int variable) {
+    module_names_start(call_code, variable);
+}
 
-void snug_watch_backward(const char *(*node)(void)) { running_node = node; }
+void snug_watch_autograd(const char *(*node)(void), uint64_t (*count)(void)) {
+    running_node = node;
+    count_nodes = count;
+}
+
+void snug_note_tape(bool is_open) {
+    recording.tapes = is_open ? recording.tapes + 1 : (unsigned)minus_or_zero(recording.tapes, 1);
+}

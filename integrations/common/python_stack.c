@@ -5,15 +5,16 @@
 
 #include <string.h>
 
-/* Where every Python with a GIL keeps an object's type, a type's name and a string's length. */
-enum { TYPE_OFFSET = 8, TYPE_NAME_OFFSET = 24, LENGTH_OFFSET = 16 };
+/* Where every Python with a GIL keeps an object's type, a type's name, a string's length and a
+ * cell's value. */
+enum { TYPE_OFFSET = 8, TYPE_NAME_OFFSET = 24, LENGTH_OFFSET = 16, CELL_OFFSET = 16 };
 enum { REFERENCE_TAGS = 3, BYTES_IN_AN_INSTRUCTION = 2 };
 
 static snug_python_layout layout;
 static const char *(*this_thread)(void);
 static int (*line_at)(const void *code, int offset);
 static uint32_t (*character_at)(const void *text, ptrdiff_t index);
-static const void *code_type;
+static const void *code_type, *cell_type;
 
 static uint64_t word_at(const char *base, uint64_t offset) {
     uint64_t word;
@@ -32,7 +33,8 @@ bool python_stack_start(const snug_python_layout *measured) {
     line_at = PYTHON(int, PyCode_Addr2Line, const void *, int);
     character_at = PYTHON(uint32_t, PyUnicode_ReadChar, const void *, ptrdiff_t);
     code_type = dlsym(RTLD_DEFAULT, "PyCode_Type");
-    return this_thread && line_at && character_at && code_type;
+    cell_type = dlsym(RTLD_DEFAULT, "PyCell_Type");
+    return this_thread && line_at && character_at && code_type && cell_type;
 }
 
 /* Where C calls Python, newer versions insert a frame that has no code. */
@@ -71,8 +73,10 @@ uint64_t python_frame_hash(python_frame frame) {
     return scramble((uintptr_t)frame.code + ((uint64_t)instruction_offset(frame) << 40)) ^ ending;
 }
 
-const void *python_first_argument(python_frame frame) {
-    return pointer_at(frame.frame, layout.frame_locals);
+const void *python_variable(python_frame frame, int number) {
+    const char *value = pointer_at(frame.frame, layout.frame_locals + number * sizeof value);
+    return value && pointer_at(value, TYPE_OFFSET) == cell_type ? pointer_at(value, CELL_OFFSET)
+                                                                : value;
 }
 
 int python_line(python_frame frame) { return line_at(frame.code, instruction_offset(frame)); }

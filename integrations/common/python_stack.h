@@ -24,7 +24,9 @@ python_frame python_caller(python_frame frame);
 /* Differs between any two instructions, and is cheap. */
 uint64_t python_frame_hash(python_frame frame);
 
-const void *python_first_argument(python_frame frame);
+/* The value of a variable, also of one that a closure shares. */
+const void *python_variable(python_frame frame, int number);
+
 int python_line(python_frame frame);
 
 /* These write UTF-8, with control characters replaced. Of a long text they keep the end. */

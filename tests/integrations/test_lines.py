@@ -19,6 +19,26 @@ def test_from_python(scenario, name):
     assert "will fill it" not in scenario(f"lines.{name}", "installed", **SMALL_CARD).stderr
 
 
+def test_layers_that_are_no_modules_are_no_steps(scenario):
+    log = scenario("lines.layers_that_are_no_modules", "run", **SMALL_CARD).stderr
+    healthy, _, leaking = log.partition("the healthy steps are over")
+    assert "will fill it" not in healthy and "will fill it" in leaking
+
+
+def test_keras_layers_and_a_tape_are_no_steps_either(under_snug):
+    log = under_snug("on_tensorflow.deep_steps", **SMALL_CARD).stderr
+    assert "Verdict: the job is too large" in log and "will fill it" not in log
+    assert re.search(
+        r"Asked for by .*on_tensorflow.py:\d+ in deep_steps.*activations in Dense", log
+    )
+
+
+def test_jax_has_lines_and_its_deep_step_is_no_leak(under_snug):
+    log = under_snug("on_jax.deep_step_and_leak", **SMALL_CARD).stderr
+    assert re.search(r"Verdict: .*like a leak.*on_jax.py:\d+ in deep_step_and_leak", log)
+    assert log.count("will fill it") == 1
+
+
 def test_the_newest_pytorch_names_modules_and_nodes(scenario, newest_python):
     scenario("lines.kinds_modules_and_threads", "run", python=newest_python, **SMALL_CARD)
 

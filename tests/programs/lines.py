@@ -4,6 +4,7 @@ import gc
 import inspect
 import os
 import sys
+import tempfile
 import threading
 
 import snugalloc
@@ -65,6 +66,38 @@ def _concatenation():
         logits = torch.cat([logits, _block(30 * MIB)])  # here
 
 
+def _weights(count):
+    return [(_rows(4096) * 0.02).requires_grad_() for _ in range(count)]
+
+
+def _through(weights, hidden):
+    for weight in weights:
+        hidden = (hidden @ weight).relu()
+    return hidden
+
+
+def layers_that_are_no_modules():
+    """The weights' own loop, a forward pass and an update all keep memory pass after pass."""
+    weights = _weights(24)
+    verdict = _verdict_of(lambda: _through(weights, _rows(8192)))
+    assert "too large" in verdict and "leak" not in verdict and "for layers" in verdict, verdict
+    for _ in range(3):
+        _through(weights, _rows(2048)).sum().backward()
+        with torch.no_grad():
+            for weight in weights:
+                weight -= 0.1 * weight.grad
+    print("the healthy steps are over", file=sys.stderr)
+    del weights[4:], weight
+
+    def summed_losses():
+        total = 0
+        while True:
+            total = total + _through(weights, _rows(1024)).sum()  # here
+
+    verdict = _verdict_of(summed_losses)
+    assert "like a leak" in verdict and _marked_line(summed_losses) in verdict, verdict
+
+
 def verdicts():
     verdict = _verdict_of(lambda: _layers(30)(_rows(16384)))
     assert "too large" in verdict and "leak" not in verdict and "at least" not in verdict, verdict
@@ -111,24 +144,44 @@ def kinds_modules_and_threads():
 
 
 def a_notebook():
-    shell = compile("job()", "/site-packages/IPython/core/interactiveshell.py", "exec")
-    model = _layers(4)
+    from IPython.core.compilerop import CachingCompiler
+    from IPython.core.interactiveshell import InteractiveShell
+    from traitlets.config import Config
 
-    def cell(rows):
-        try:
-            exec(shell, {"job": lambda: model(_rows(rows))})
-        except torch.OutOfMemoryError as error:
-            sys.last_traceback = error.__traceback__
-            return str(error).partition("Verdict:")[2]
-        return "it fits"
+    class AsInJupyter(CachingCompiler):
+        """There a cell's file is named for its text alone. A terminal has the other way."""
 
-    verdict = cell(50_000)
-    assert 'install(overflow="auto")' in verdict and "snug run" not in verdict, verdict
-    verdict = cell(25_000)
-    assert "traceback of an earlier exception" in verdict and "1/0" in verdict, verdict
-    del sys.last_traceback
-    gc.collect()
-    assert cell(25_000) == "it fits"
+        def get_code_name(self, raw, transformed, number):
+            if number % 2:
+                return super().get_code_name(raw, transformed, number)
+            return f"/tmp/ipykernel_{os.getpid()}/{abs(hash(raw))}.py"
+
+    config = Config(HistoryManager={"enabled": False}, InteractiveShell={"xmode": "Minimal"})
+    with tempfile.TemporaryDirectory() as folder:
+        shell = InteractiveShell.instance(
+            config=config, ipython_dir=folder, compiler_class=AsInJupyter
+        )
+    shell.push({"layers": _layers, "rows": _rows})
+
+    def cell(text):
+        return str(shell.run_cell(text, store_history=True).error_in_exec or "it fits")
+
+    cell("model = layers(4)")
+    error = cell("output = model(rows(50_000))")
+    assert "Asked for by In[2]:1 (activations in " in error and "from In[1]:1 (param" in error
+    assert 'install(overflow="auto")' in error and "snug run" not in error, error
+    error = cell("%%time\noutput = model(rows(25_000))")
+    assert "traceback of an earlier exception" in error and "1/0" in error, error
+    assert "up to 3.0" in error and "Asked for by <timed exec>:1, from In[3]:1 (" in error, error
+    cell("1/0"), cell("import gc; gc.collect()")
+
+    assert cell("model(rows(25_000))") == "it fits"
+    cell("1/0")
+    error = cell("model(rows(25_000))")
+    assert "results of earlier cells" in error and "In[6]:1 (activations" in error, error
+    assert "Asked for by In[8]:1 (" in error and "%xdel" in error, error
+    cell("%xdel _6"), cell("1/0"), cell("gc.collect()")
+    assert cell("model(rows(25_000));") == "it fits"
 
 
 def options_that_change():

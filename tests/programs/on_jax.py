@@ -6,6 +6,7 @@ import jax
 import jax.extend.backend
 import jax.numpy as jnp
 import numpy as np
+import snugalloc
 from gauges import GIB, MIB, SIMULATED, check_settings, device_bytes, held, raises, stats
 
 
@@ -63,6 +64,22 @@ def out_of_memory_and_on():
         block(GIB + MIB)
     block(GIB // 2)
     assert (np.asarray(kept) == np.arange(MIB)).all()
+
+
+def deep_step_and_leak():
+    def loss(weights, hidden):
+        for weight in weights:
+            hidden = jnp.tanh(hidden @ weight)
+        report = snugalloc.report()
+        assert "(activations)" in report and "activations 2." in report, report
+        assert not [row for row in report.splitlines() if "grown" in row and "activations" in row]
+        return hidden.sum()
+
+    weights, kept = [jnp.ones((1024, 1024)) * 0.02 for _ in range(24)], []
+    jax.block_until_ready(jax.grad(loss)(weights, jnp.ones((12288, 1024))))
+    with raises(Exception, "RESOURCE_EXHAUSTED"):
+        for _ in range(100):
+            kept.append(jnp.tanh(jnp.ones((12288, 1024)) @ weights[0] * 2).block_until_ready())
 
 
 def overflow():

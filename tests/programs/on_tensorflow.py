@@ -4,6 +4,7 @@ import gc
 import subprocess
 
 import numpy as np
+import snugalloc
 import tensorflow as tf
 from gauges import GIB, MIB, check_settings, fill, held, peak_held, raises, stats
 
@@ -13,6 +14,24 @@ EXHAUSTED = tf.errors.ResourceExhaustedError
 def block(size, device=0):
     with tf.device(f"GPU:{device}"):
         return tf.fill([size // 4], 1.0)
+
+
+def deep_steps():
+    weights, hidden = (
+        [tf.Variable(tf.ones((1024, 1024))) for _ in range(24)],
+        tf.ones((24576, 1024)),
+    )
+    with tf.GradientTape():
+        for weight in weights:
+            hidden = tf.nn.relu(hidden @ weight)
+        largest = snugalloc.report().partition("hold it:\n")[2].partition("\n")[0]
+    assert "(activations)" in largest and "grown" not in largest, largest
+
+    # A functional model keeps every layer's output until its call ends, with no tape too.
+    layers = [tf.keras.layers.Dense(1024, activation="relu") for _ in range(48)]
+    model = tf.keras.Sequential([tf.keras.Input((1024,)), *layers])
+    with raises(EXHAUSTED):
+        model(hidden)
 
 
 def gpu():

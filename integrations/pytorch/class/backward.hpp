@@ -1,4 +1,5 @@
-// Tells snug which autograd node a thread is running, since backward has no Python frames.
+// Tells snug which autograd node a thread is running, since backward has no Python frames, and
+// whether autograd is recording.
 //
 // Node's header would add much to this class's compile time, and only the name of the node's type
 // is wanted. So the node is seen through its first base, or as any class with virtual functions.
@@ -23,14 +24,17 @@ using NodePointer = std::shared_ptr<Polymorphic>;
 inline void watch_backward() {
     static NodePointer (*current_node)();
     void *library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
-    void *found = library ? dlsym(library, "_ZN5torch8autograd16get_current_nodeEv") : nullptr;
-    if (!found) return;
+    if (!library) return;
+    void *found = dlsym(library, "_ZN5torch8autograd16get_current_nodeEv");
+    void *count = dlsym(library, "_ZN2at15sequence_number4peekEv");
+    if (!found || !count) return;
     current_node = reinterpret_cast<NodePointer (*)()>(found);
-    snug_watch_backward([]() -> const char * {
+    auto name = []() -> const char * {
         NodePointer node = current_node();
         const auto *running = node.get();
         return running ? typeid(*running).name() : nullptr;
-    });
+    };
+    snug_watch_autograd(name, reinterpret_cast<uint64_t (*)()>(count));
 }
 
 } // namespace snug

@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 static snug_origin here;
+static bool records, in_backward;
 static snug_origin locate(void) { return here; }
 
 /* A block from that line of job.py. With a module, the line calls a model. */
@@ -13,10 +14,13 @@ static void *take_at(int line, snug_role role, int module, size_t size) {
     char stack[64], detail[32];
     snprintf(stack, sizeof stack, "job.py:%d in train\nmain.py:1 in <module>", line);
     snprintf(detail, sizeof detail, module ? "layers.%d" : "%.0d", module);
-    bool marks_steps = role != SNUG_ROLE_PARAMETERS && role != SNUG_ROLE_OPTIMISER;
-    here = (snug_origin){snug_site(role, stack, detail),
-                         marks_steps ? (uint64_t)(line * 1000 + module) : 0,
-                         module ? (uint64_t)line : 0};
+    bool marks_steps = !in_backward && role != SNUG_ROLE_PARAMETERS && role != SNUG_ROLE_OPTIMISER;
+    here = (snug_origin){.site = snug_site(role, stack, detail),
+                         .is_recorded = records,
+                         .in_backward = in_backward,
+                         .part = (uint32_t)module,
+                         .place = marks_steps ? (uint64_t)(line * 1000 + module) : 0,
+                         .model_call = module ? (uint64_t)line : 0};
     snug_set_locator(locate);
     void *ptr;
     return snug_alloc(&ptr, size, 0, NULL) == SNUG_OK ? ptr : NULL;
@@ -88,6 +92,39 @@ TEST(optimiser_state_that_arrives_late_is_no_leak) {
     assert_contains(verdict_after_filling(), "too large");
 }
 
+static void make_weights(int count, size_t size) {
+    while (count--) work(size), plain_at(1, size);
+}
+
+TEST(a_recorded_loop_goes_over_layers_for_as_long_as_there_are_weights) {
+    set("SIMGPU_SIZE", "8GiB");
+    make_weights(60, 64 * MIB);
+    records = true;
+    while (plain_at(20, 128 * MIB)) OK(snug_free(plain_at(21, MIB)));
+    assert_contains(verdict(), "too large");
+    assert_contains(verdict(), "were taken for layers");
+}
+
+TEST(a_recorded_loop_that_outlasts_the_weights_is_a_leak) {
+    set("SIMGPU_SIZE", "8GiB");
+    make_weights(8, 64 * MIB);
+    records = true;
+    while (plain_at(20, 128 * MIB)) continue;
+    assert_contains(verdict(), "looks like a leak");
+    assert_contains(verdict(), "at job.py:20 in train, from main.py:1.");
+}
+
+TEST(a_step_is_counted_once_however_many_layers_it_goes_through_and_updates) {
+    set("SIMGPU_SIZE", "8GiB");
+    for (int layer = 0; layer < 30; layer++) plain_at(1, MIB);
+    for (int step = 0; step < 10; step++)
+        for (int phase = 0; phase < 3; phase++) {
+            records = phase == 0, in_backward = phase == 1;
+            for (int layer = 0; layer < 30; layer++) OK(snug_free(plain_at(20 + phase, MIB)));
+        }
+    assert_int_equal(ledger_of_gpu(0)->growth.steps, 9);
+}
+
 TEST(a_cache_gets_both_readings) {
     set("SIMGPU_SIZE", "8GiB");
     do work(4 * MIB);
@@ -112,5 +149,8 @@ RUN_TESTS(CASE(a_leak_that_starts_late_and_is_slow_is_named_and_announced_once),
           CASE(small_blocks_are_sampled_without_bias),
           CASE(a_pile_that_has_stopped_growing_is_no_leak),
           CASE(a_little_growth_does_not_explain_a_deep_step),
-          CASE(optimiser_state_that_arrives_late_is_no_leak), CASE(a_cache_gets_both_readings),
-          CASE(sites_are_bounded_and_details_go_first))
+          CASE(optimiser_state_that_arrives_late_is_no_leak),
+          CASE(a_recorded_loop_goes_over_layers_for_as_long_as_there_are_weights),
+          CASE(a_recorded_loop_that_outlasts_the_weights_is_a_leak),
+          CASE(a_step_is_counted_once_however_many_layers_it_goes_through_and_updates),
+          CASE(a_cache_gets_both_readings), CASE(sites_are_bounded_and_details_go_first))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import glob
+import inspect
 import os
 import sys
 from types import TracebackType
@@ -18,6 +19,7 @@ from snugalloc.frameworks import python_layout
 LIBRARIES = (
     *("*/site-packages/*", "*/dist-packages/*", "*/torchinductor_*", "*/__autograph_generated_*"),
     *("<frozen *", "<shim>", "<eval_with_key>*", "<__array_function__ *", "<decorator-gen-*"),
+    "*/IPython/*",
     # Modules that are compiled by Cython name their sources like this.
     *("cupy/*.pyx", "cupy_backends/*.pyx"),
 )
@@ -66,7 +68,34 @@ def start(_: Any) -> None:
     _watch()
 
 
+def _watch_calls(kind: type) -> None:
+    code = inspect.unwrap(kind.__call__).__code__
+    if _watch():
+        snug.snug_watch_modules(id(code), python_layout.first_argument(code))
+
+
 def watch_modules(source: Any) -> None:
     """`source` is torch.nn.modules.module."""
-    if _watch():
-        snug.snug_watch_modules(id(source.Module.__call__.__code__))
+    _watch_calls(source.Module)
+
+
+def watch_layers(source: Any) -> None:
+    """`source` is the module of Keras that has Layer. On PyTorch, layers are modules already."""
+    if not any(each.__module__ == "torch.nn.modules.module" for each in source.Layer.__mro__):
+        _watch_calls(source.Layer)
+
+
+def watch_tapes(source: Any) -> None:
+    """`source` is tensorflow.python.eager.backprop."""
+
+    def noting(theirs: Any, is_open: bool) -> Any:
+        @functools.wraps(theirs)
+        def ours(*arguments: Any) -> Any:
+            result = theirs(*arguments)
+            snug.snug_note_tape(is_open)
+            return result
+
+        return ours
+
+    tape = source.GradientTape
+    tape.__enter__, tape.__exit__ = noting(tape.__enter__, True), noting(tape.__exit__, False)

@@ -73,6 +73,13 @@ def _fill(layout: PythonLayout) -> None:
     _measure_caller(layout)
 
 
+def first_argument(code: CodeType) -> int:
+    """Its number among the frame's variables. Python 3.10 moves one that a closure shares."""
+    name = code.co_varnames[0]
+    is_moved = not _IS_SPLIT and name in code.co_cellvars
+    return code.co_nlocals + code.co_cellvars.index(name) if is_moved else 0
+
+
 def measure() -> PythonLayout | None:
     """None for a Python whose frames are not as expected."""
     if sys.implementation.name != "cpython" or sysconfig.get_config_var("Py_GIL_DISABLED"):

@@ -27,6 +27,12 @@ HOOKS = [
     ("jax", AFTER, "frameworks.expectations.check_private_modules"),
     *((name, BEFORE, "frameworks.lines.start") for name in ("tensorflow", "jaxlib", "cupy")),
     ("torch.nn.modules.module", AFTER, "frameworks.lines.watch_modules"),
+    *(
+        (name, AFTER, "frameworks.lines.watch_layers")
+        for name in ("keras.src.layers.layer", "tf_keras.src.engine.base_layer")
+    ),
+    ("tensorflow.python.eager.backprop", AFTER, "frameworks.lines.watch_tapes"),
+    ("IPython.core.compilerop", AFTER, "frameworks.notebooks.watch_cells"),
     ("cupy", AFTER, "frameworks.cupy.take_over"),
     ("vllm", BEFORE, "frameworks.libraries.vllm"),
     ("sglang", BEFORE, "frameworks.libraries.sglang"),

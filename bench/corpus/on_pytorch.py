@@ -1,7 +1,4 @@
-"""Programs for a card of 4 GiB, each with the verdict that it deserves. The labels are model-made.
-
-A leak's line ends in `# here`. Every third program is kept aside while the verdicts are tuned.
-"""
+"""Programs on PyTorch. labels.py says how they are marked."""
 
 import collections
 import itertools
@@ -13,14 +10,8 @@ import lightning
 import monai
 import torch
 import transformers
+from labels import CACHE, FITS, LEAK, TOO_LARGE, deserves
 from torch import nn
-
-PROGRAMS: list[tuple[Callable[[], None], str]] = []
-FITS, LEAK, TOO_LARGE, CACHE = "fits", "looks like a leak", "job is too large for", "a cache that"
-
-
-def deserves(verdict: str) -> Callable[[Callable[[], None]], None]:
-    return lambda program: PROGRAMS.append((program, verdict))
 
 
 def tensor(*shape: int) -> Any:
