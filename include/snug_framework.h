@@ -65,7 +65,8 @@ SNUG_API void *snug_account_alloc_cached(snug_account account, size_t size, int 
                                          void *stream);
 
 /* As snug_free, but also while the block's streams are being captured. Its memory then comes back
- * at the next snug_empty_cache, or when memory runs short. */
+ * when such a stream is next allocated on or recorded, at snug_empty_cache, or when memory runs
+ * short. */
 SNUG_API snug_status snug_free_eventually(void *ptr);
 
 /* Frees, and returns all cached memory of the device to the driver. It waits, as cudaFree does. */

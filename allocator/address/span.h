@@ -63,7 +63,7 @@ typedef struct span {
         uint64_t requested; /* live */
         uint64_t stamp; /* otherwise: the fence clock at its last free; 0 when settled for all */
     };
-    struct use *uses; /* live */
+    struct use *uses; /* live, or pending and unfenced */
     struct region *region;
     /* Live, during overflow; see lifetimes.h. */
     uint64_t tracked_since : 49, lifetime_key : 14, brief : 1;

@@ -52,6 +52,7 @@ static snug_status do_upkeep(device *device) {
 static snug_status alloc_unlocking(device *device, request *request, void *stream, void **ptr) {
     TRY(do_upkeep(device));
     TRY(lanes_resolve_own(&device->heap.lanes, stream, &request->lane));
+    TRY(frees_fence_late(&device->heap, request->lane));
     if (device->host) return overflow_allocate_unlocking(device, request, stream, ptr);
     if (miss_admit(request)) TRY(miss_serve_unlocking(request));
     if (request->block) *ptr = pointer_to(request->block);
@@ -177,6 +178,7 @@ static snug_status record_in_session(device *device, span *block, void *stream) 
     lane *user;
     TRY(frees_collect_lanes(&device->heap));
     TRY(lanes_resolve(lanes, stream, &user));
+    TRY(frees_fence_late(&device->heap, user));
     trace_event(RECORD_USE, device->heap.ordinal, user->number, block->address, 0);
     if (!block->lane->pool || user->fence.stream != block->lane->fence.stream)
         TRY(frees_record_use(block, user));

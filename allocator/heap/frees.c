@@ -71,14 +71,8 @@ static void end_pending(heap *heap, span *block) {
     heap_give(heap, block, block->lane, block->stamp);
 }
 
-snug_status frees_free(heap *heap, span **link, lane *owner) {
-    uint64_t stamp = heap->lanes.clock;
-    if (changes_context((*link)->lane, owner)) TRY(frees_record_use(*link, (*link)->lane));
-    TRY(mark_uses(heap, *link, owner));
-    if (!owner->lasting || ((*link)->uses && !owner->pool)) TRY(mark_at_free(heap, owner));
-
-    span *block = heap_forget(heap, link);
-    lane_drop(block->lane);
+/* Puts the block's uses into their lanes' queues, and counts them in `awaited`. */
+static void await_uses(span *block, const lane *owner) {
     block->awaited = 0;
     for (use *use = block->uses, *next; use; use = next) {
         lane *user = use->lane;
@@ -92,6 +86,18 @@ snug_status frees_free(heap *heap, span **link, lane *owner) {
         user->last_awaited = use;
         block->awaited++;
     }
+    block->uses = NULL;
+}
+
+snug_status frees_free(heap *heap, span **link, lane *owner) {
+    uint64_t stamp = heap->lanes.clock;
+    if (changes_context((*link)->lane, owner)) TRY(frees_record_use(*link, (*link)->lane));
+    TRY(mark_uses(heap, *link, owner));
+    if (!owner->lasting || ((*link)->uses && !owner->pool)) TRY(mark_at_free(heap, owner));
+
+    span *block = heap_forget(heap, link);
+    lane_drop(block->lane);
+    await_uses(block, owner);
     if (block->awaited)
         begin_pending(heap, block, owner, stamp);
     else
@@ -101,16 +107,40 @@ snug_status frees_free(heap *heap, span **link, lane *owner) {
 
 void frees_free_unfenced(heap *heap, span **link) {
     span *block = heap_forget(heap, link);
-    for (use *use = block->uses, *next; use; use = next) {
-        next = use->next;
-        end_use(use);
-    }
     lane_drop(block->lane);
     block->awaited = 0;
-    begin_pending(heap, block, block->lane->pool ? block->lane : &heap->lanes.common,
-                  heap->lanes.clock);
+    begin_pending(heap, block, block->lane, heap->lanes.clock);
     block->next = heap->pending.unfenced;
     heap->pending.unfenced = block;
+}
+
+static bool lacks_mark(const span *block, const lane *lane) {
+    return !lane->lasting && lane->fence.marked < block->stamp;
+}
+
+/* Gives whether all of the block's transient lanes have been marked since its free. */
+static bool has_all_marks(const span *block) {
+    for (const use *use = block->uses; use; use = use->next)
+        if (lacks_mark(block, use->lane)) return false;
+    return !lacks_mark(block, block->lane);
+}
+
+/* Without identities, the handle may be that of a new stream. With further contexts, the free may
+ * have been meant in the order of another one's default stream. */
+snug_status frees_fence_late(heap *heap, lane *seen) {
+    const span *newest = heap->pending.unfenced;
+    if (!newest || !driver.cuStreamGetId || heap->lanes.has_other_contexts) return SNUG_OK;
+    if (lacks_mark(newest, seen)) TRY(mark_at_free(heap, seen));
+    for (span **link = &heap->pending.unfenced, *block; (block = *link);) {
+        if (!has_all_marks(block)) {
+            link = &block->next;
+            continue;
+        }
+        *link = block->next;
+        await_uses(block, block->lane);
+        if (!block->awaited) end_pending(heap, block);
+    }
+    return SNUG_OK;
 }
 
 void frees_end_unfenced(heap *heap, uint64_t stamp) {
@@ -120,6 +150,12 @@ void frees_end_unfenced(heap *heap, uint64_t stamp) {
             continue;
         }
         *link = block->next;
+        for (use *use = block->uses, *next; use; use = next) {
+            next = use->next;
+            end_use(use);
+        }
+        lane_drop(block->lane);
+        if (!block->lane->pool) block->lane = &heap->lanes.common;
         block->stamp = 0;
         end_pending(heap, block);
     }

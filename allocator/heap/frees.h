@@ -12,8 +12,13 @@ void frees_forget_use(span *block, CUstream user);
 /* Frees the block that `link` points to in the order of `owner`, behind its recorded uses. */
 snug_status frees_free(heap *heap, span **link, lane *owner);
 
-/* Frees a block whose streams cannot be marked, because one is being captured. */
+/* Frees a block whose streams cannot be marked, because one is being captured. That one may be
+ * destroyed at any time afterwards, so the block keeps its lane and its uses for now. */
 void frees_free_unfenced(heap *heap, span **link);
+
+/* A caller has just passed in the stream of `seen`, which therefore exists and is not being
+ * captured. Ends the frees that lacked only its mark. */
+snug_status frees_fence_late(heap *heap, lane *seen);
 
 /* Hands on the unfenced blocks that were freed before a synchronisation that began at `stamp`. */
 void frees_end_unfenced(heap *heap, uint64_t stamp);

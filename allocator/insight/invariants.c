@@ -51,14 +51,15 @@ static snug_status check_span(const heap *heap, const span *span, totals *totals
     REQUIRE(span->size && span->size % SNUG_ALIGNMENT == 0 && span->address % SNUG_ALIGNMENT == 0);
     totals->spans[span->state]++;
     if (span->lane->pool && span->state != SPAN_VACANT) totals->pooled += span->size;
-    if (span->state == SPAN_LIVE || span->state == SPAN_PENDING)
+    if (span->state == SPAN_LIVE || span->state == SPAN_PENDING) {
         totals->references += !span->lane->lasting;
+        for (const use *use = span->uses; use; use = use->next)
+            totals->references += !use->lane->lasting;
+    }
     if (span->state == SPAN_LIVE) {
         REQUIRE(*block_table_find(&heap->blocks, span->address) == span);
         REQUIRE(heap_block_size(span->requested) == span->size);
         totals->requested += span->requested;
-        for (const use *use = span->uses; use; use = use->next)
-            totals->references += !use->lane->lasting;
     } else {
         REQUIRE(span->stamp <= heap->lanes.clock);
     }

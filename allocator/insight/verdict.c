@@ -197,7 +197,7 @@ static bool too_large(words *words, const shortage *facts) {
     if (facts->layers.depth >= MANY_LAYERS) {
         say(words,
             " The last %" PRIu32 " passes of a loop were taken for layers. If they were batches, "
-                                 "something keeps their graphs.",
+            "something keeps their graphs.",
             facts->layers.depth);
     } else if (!sites_at(largest->site)->role && largest->blocks >= MANY_BLOCKS &&
                !facts->piles.steps && largest->bytes > (facts->live + facts->host.live) / 2) {

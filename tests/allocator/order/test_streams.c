@@ -240,6 +240,38 @@ TEST(a_block_freed_during_a_capture_comes_back_after_its_stream_has_gone) {
     take(128 * MIB, NULL);
 }
 
+static void free_during_a_capture(void *block, CUstream captured) {
+    CUgraph graph;
+    simgpu_unclaim((CUdeviceptr)block, 1);
+    OK(cuStreamBeginCapture(captured, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    OK(snug_free_eventually(block));
+    give(take(MIB, NULL));
+    OK(cuStreamEndCapture(captured, &graph));
+    OK(cuGraphDestroy(graph));
+}
+
+TEST(a_block_freed_during_a_capture_serves_its_streams_next_request) {
+    CUstream captured = new_stream();
+    void *block = take(128 * MIB, captured);
+    for (int round = 0; round < 3; round++) {
+        free_during_a_capture(block, captured);
+        assert_ptr_equal(take(128 * MIB, captured), block);
+    }
+}
+
+TEST(a_block_freed_during_a_capture_still_waits_for_its_recorded_uses) {
+    CUstream captured = new_stream(), other = new_lasting_stream();
+    void *block = take(128 * MIB, captured);
+    OK(snug_record_stream(block, other));
+    simgpu_block_stream(other, &gate);
+    free_during_a_capture(block, captured);
+    take(128 * MIB, captured);
+    assert_int_equal(stats_of(0).pending, 128 * MIB);
+    gate = true;
+    OK(cuCtxSynchronize());
+    assert_ptr_equal(take(128 * MIB, captured), block);
+}
+
 TEST(a_blocked_stream_does_not_hold_up_the_others) {
     set("SNUG_LIMIT", "128M");
     CUstream blocked = new_lasting_stream();
@@ -291,6 +323,8 @@ RUN_TESTS(CASE(a_stream_reuses_its_own_memory_at_once),
           CASE(a_stream_that_never_finishes_ends_in_an_error),
           CASE(pytorch_waits_for_as_long_as_it_takes), CASE(unless_it_is_interrupted),
           CASE(a_block_freed_during_a_capture_comes_back_after_its_stream_has_gone),
+          CASE(a_block_freed_during_a_capture_serves_its_streams_next_request),
+          CASE(a_block_freed_during_a_capture_still_waits_for_its_recorded_uses),
           CASE(a_blocked_stream_does_not_hold_up_the_others),
           CASE(a_captured_stream_is_refused_and_its_capture_survives),
           CASE(other_streams_go_on_during_a_capture))
