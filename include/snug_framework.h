@@ -148,7 +148,8 @@ SNUG_API snug_status snug_pool_end(int device);
 
 typedef enum {
     SNUG_POOL_GROW,
-    SNUG_POOL_GROW_WHOLE, /* a block is a whole segment of the source */
+    SNUG_POOL_GROW_WHOLE, /* from now on a block is a whole segment, of the source or else of plain
+                             memory */
     SNUG_POOL_CACHED,     /* only from what the pool has */
     SNUG_POOL_AT          /* exactly at `*ptr`, which the pool has and is free */
 } snug_pool_mode;

@@ -92,6 +92,7 @@ static snug_status allocate_in_pool_unlocking(request *request, uint64_t address
     pool *pool;
     TRY(find_in_use(request->heap, id, &pool));
     TRY(pool_lane(pool, stream, &request->lane));
+    request->takes_whole_segment = pool->is_unsplit |= mode == SNUG_POOL_GROW_WHOLE;
     pool->references++; /* so that the pool outlasts the times when the lock is left */
     snug_status status = allocate_unlocking(request, mode, address);
     if (!--pool->references) pool->released_at = request->heap->lanes.clock;
@@ -106,7 +107,6 @@ snug_status snug_pool_alloc(snug_account account, void **ptr, size_t size, int o
     devices_check_before_growth();
     TRY(session_begin_awake(&session, ordinal));
     request request = device_request(session.device, account, size);
-    request.takes_whole_segment = mode == SNUG_POOL_GROW_WHOLE;
     snug_status status = allocate_in_pool_unlocking(&request, (uintptr_t)*ptr, stream, id, mode);
     if (request.block) *ptr = pointer_to(request.block);
     if (status != SNUG_OK || request.block) return session_end(&session, status);

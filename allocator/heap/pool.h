@@ -11,6 +11,7 @@ typedef struct pool {
     source source; /* `create` is NULL when the pool grows from the heap */
     lane *lanes;   /* one for each stream handle; their fences are unused */
     int references;
+    bool is_unsplit;      /* each block is a whole segment, also one that the pool lends */
     uint64_t released_at; /* on the fence clock */
     uint64_t bytes;       /* live, pending or free; a pool ends with no bytes and no references */
 } pool;

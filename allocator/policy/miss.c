@@ -22,7 +22,8 @@ bool miss_admit(request *request) {
         return false;
     request->size = heap_block_size(request->requested);
     unsigned band = band_of(request->size);
-    request->zone = is_foreign(request) ? segment_zone_of(band) : heap->zone_of_band[band];
+    request->zone = is_foreign(request) || request->takes_whole_segment ? segment_zone_of(band)
+                                                                        : heap->zone_of_band[band];
     /* A pool's memory cannot move between zones, and the host's is slow to trade, so they have two.
      */
     if ((request->lane->pool || heap->backing.own.is_host) && band != ZONE_SMALL &&
@@ -49,7 +50,8 @@ snug_status miss_take_cached(request *request) {
 }
 
 static snug_status borrow_from(request *request, zone zone) {
-    return request->block || is_foreign(request) || !is_within_limit(request)
+    return request->block || is_foreign(request) || request->takes_whole_segment ||
+                   !is_within_limit(request)
                ? SNUG_OK
                : fill_borrow(request, zone);
 }

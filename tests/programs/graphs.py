@@ -190,6 +190,27 @@ def mem_pool():
     del pool
     torch.cuda.empty_cache()
     assert torch.cuda.memory_reserved() == 0
+    unsplit_pool()
+
+
+def unsplit_pool():
+    """Each tensor has a segment to itself, which a later and smaller one takes whole."""
+    block(256 * MIB)
+    pool = torch.cuda.MemPool(no_split=True)
+    with torch.cuda.use_mem_pool(pool):
+        tensors = [filled(n, size) for n, size in enumerate((512, 512, 4 * MIB, 4 * MIB, 63 * MIB))]
+        largest = tensors.pop().data_ptr()
+        tensors += [filled(4, 30 * MIB), filled(5, 30 * MIB)]
+    assert tensors[4].data_ptr() == largest
+    segments = {each["address"]: each for each in pool.snapshot()}
+    for value, tensor in enumerate(tensors):
+        segment = segments.pop(tensor.data_ptr())
+        assert holds(tensor, value) and len(segment["blocks"]) == 1 and not segment["is_expandable"]
+        print(segment["total_size"])
+    assert not segments
+    del tensors, tensor, pool
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_reserved() == 0
 
 
 def reserve_pool():
