@@ -1,6 +1,7 @@
 """`snug run` itself, and the build of the allocator class."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -133,8 +134,14 @@ def test_without_a_compiler_it_says_what_to_install(tmp_path):
 
 def test_doctor_builds_ahead_without_a_gpu(tmp_path):
     variables = {"XDG_CACHE_HOME": str(tmp_path), "TMPDIR": str(tmp_path)}
+    # The mover takes long to compile, so it comes from the usual cache, where a doctor puts it.
+    mover = re.search(r"Mover +ready \((.*)\)", snug("doctor", status=1, CUDA_VISIBLE_DEVICES=""))[
+        1
+    ]
+    (tmp_path / "snug/pytorch").mkdir(mode=0o700, parents=True)
+    copy = shutil.copy(mover, tmp_path / "snug/pytorch")
     report = snug("doctor", status=1, CUDA_VISIBLE_DEVICES="", **variables)
-    assert "nvidia-smi" in report and "ready" in report
+    assert "nvidia-smi" in report and report.count(f"ready ({tmp_path}") == 2 and copy in report
     assert snug("run", sys.executable, "-c", BACKEND, PATH="", **variables) == "snug\n"
 
 

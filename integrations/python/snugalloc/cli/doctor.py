@@ -51,6 +51,12 @@ def _self_test(arguments: list[str], **options: str) -> tuple[bool, str]:
     return False, done.stderr.strip() or f"it ended with status {done.returncode}"
 
 
+def _for_overflow(label: str, passed: bool, text: str) -> Finding:
+    """A machine that cannot overflow is healthy for those who do not ask for it."""
+    wanted = os.environ.get("SNUG_OVERFLOW", "").strip() not in ("", "0")
+    return passed or not wanted, label, text if passed else f"not available: {text}"
+
+
 def _test_device(device: int) -> Iterator[Finding]:
     passed, text = _self_test(["remapping", str(device)])
     if not passed:
@@ -62,10 +68,7 @@ def _test_device(device: int) -> Iterator[Finding]:
         yield False, "  Self-test", f"{text}. {remedy}."
         return
     yield True, "  Self-test", text
-    passed, text = _self_test(["overflow", str(device)], SNUG_OVERFLOW="64MiB")
-    # A machine that cannot overflow is healthy for those who do not ask for it.
-    wanted = os.environ.get("SNUG_OVERFLOW", "").strip() not in ("", "0")
-    yield passed or not wanted, "  Overflow", text if passed else f"not available: {text}"
+    yield _for_overflow("  Overflow", *_self_test(["overflow", str(device)], SNUG_OVERFLOW="64MiB"))
 
 
 def _python() -> Iterator[Finding]:
@@ -114,6 +117,8 @@ def _pytorch_class() -> Iterator[Finding]:
         return
     passed, text = _self_test(["pytorch"])
     yield passed, "PyTorch", f"{version}, {text}"
+    if passed:
+        yield _for_overflow("  Mover", *_self_test(["mover"]))
 
 
 def _other_frameworks() -> Iterator[Finding]:

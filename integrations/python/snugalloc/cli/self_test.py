@@ -12,7 +12,7 @@ import snugalloc
 from snugalloc import binding
 from snugalloc.binding import check, snug
 from snugalloc.errors import UserError
-from snugalloc.frameworks import pytorch_build
+from snugalloc.frameworks import pytorch_build, pytorch_mover
 
 BLOCK = 8 << 20
 Block = tuple[c_void_p, bytes]
@@ -81,8 +81,13 @@ def pytorch() -> str:
     return f"ready ({pytorch_build.built_class(Path(str(torch.__file__)).parent)})"
 
 
+def mover() -> str:
+    """The same for the mover of saved activations, which a job loads when it first overflows."""
+    return f"ready ({pytorch_mover.load_ahead(importlib.import_module('torch')._C)})"
+
+
 TESTS: dict[str, Callable[..., str]] = {
-    each.__name__: each for each in (remapping, overflow, pytorch)
+    each.__name__: each for each in (remapping, overflow, pytorch, mover)
 }
 
 if __name__ == "__main__":

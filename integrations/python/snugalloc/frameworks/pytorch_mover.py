@@ -63,14 +63,23 @@ def _hide_from_the_compiler(extension: Any, function: Any) -> str | None:
     return None
 
 
+def _loaded(extension: Any, change: str | None) -> ctypes.CDLL:
+    if change:
+        raise UserError(f"this version of PyTorch has changed ({change})")
+    return pytorch_build.loaded(Path(extension.__file__).parent, MOVER)
+
+
+def load_ahead(extension: Any) -> str:
+    """Does what the first shortage would, but starts nothing. Gives the library's path."""
+    return str(_loaded(extension, _hide_from_the_compiler(extension, load_ahead))._name)
+
+
 def load_at_first_shortage(extension: Any, allocator: ctypes.CDLL) -> None:
     """`extension` is torch._C. A job that fits never gets further than this."""
 
     def load() -> None:
         try:
-            if change:
-                raise UserError(f"this version of PyTorch has changed ({change})")
-            mover = pytorch_build.loaded(Path(extension.__file__).parent, MOVER)
+            mover = _loaded(extension, change)
             mover.snug_torch_start_moving(ctypes.cast(allocator.snug_torch_adopt, ctypes.c_void_p))
         except (UserError, OSError) as error:
             print(f"snug: saved activations stay where they are, since {error}", file=sys.stderr)
