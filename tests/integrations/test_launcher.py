@@ -1,14 +1,16 @@
 """`snug run` itself, and the build of the allocator class."""
 
+import importlib.util
 import os
-import re
 import shutil
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
+from snugalloc.frameworks import pytorch_build, pytorch_mover
 
 BACKEND = "import torch; print(torch.cuda.get_allocator_backend())"
 
@@ -134,10 +136,9 @@ def test_without_a_compiler_it_says_what_to_install(tmp_path):
 
 def test_doctor_builds_ahead_without_a_gpu(tmp_path):
     variables = {"XDG_CACHE_HOME": str(tmp_path), "TMPDIR": str(tmp_path)}
-    # The mover takes long to compile, so it comes from the usual cache, where a doctor puts it.
-    mover = re.search(r"Mover +ready \((.*)\)", snug("doctor", status=1, CUDA_VISIBLE_DEVICES=""))[
-        1
-    ]
+    # The mover takes long to compile, so this one comes from the usual cache.
+    torch = Path(importlib.util.find_spec("torch").origin).parent
+    mover = pytorch_build.built_class(torch, part=pytorch_mover.MOVER)
     (tmp_path / "snug/pytorch").mkdir(mode=0o700, parents=True)
     copy = shutil.copy(mover, tmp_path / "snug/pytorch")
     report = snug("doctor", status=1, CUDA_VISIBLE_DEVICES="", **variables)

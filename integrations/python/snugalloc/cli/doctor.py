@@ -6,6 +6,7 @@ import argparse
 import ctypes
 import importlib.metadata
 import importlib.util
+import json
 import os
 import platform
 import shutil
@@ -116,9 +117,12 @@ def _pytorch_class() -> Iterator[Finding]:
         yield True, "PyTorch", f"{version}, without CUDA"
         return
     passed, text = _self_test(["pytorch"])
-    yield passed, "PyTorch", f"{version}, {text}"
-    if passed:
-        yield _for_overflow("  Mover", *_self_test(["mover"]))
+    if not passed:
+        yield False, "PyTorch", f"{version}, {text}"
+        return
+    allocator, mover = json.loads(text)
+    yield True, "PyTorch", f"{version}, ready ({allocator})"
+    yield _for_overflow("  Mover", mover.startswith("ready"), mover)
 
 
 def _other_frameworks() -> Iterator[Finding]:

@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib
+import json
 import os
 import sys
 from collections.abc import Callable
@@ -73,21 +74,20 @@ def overflow(device: int) -> str:
 
 
 def pytorch() -> str:
-    """Builds the allocator class and loads it, as a job would. This needs no GPU."""
+    """Builds and loads the allocator class and the mover, as a job would. This needs no GPU."""
     snugalloc.install()
     torch = importlib.import_module("torch")
     if (backend := torch.cuda.get_allocator_backend()) != "snug":
         raise UserError(f"its allocator is still {backend}")
-    return f"ready ({pytorch_build.built_class(Path(str(torch.__file__)).parent)})"
-
-
-def mover() -> str:
-    """The same for the mover of saved activations, which a job loads when it first overflows."""
-    return f"ready ({pytorch_mover.load_ahead(importlib.import_module('torch')._C)})"
+    try:
+        mover = f"ready ({pytorch_mover.load_ahead(torch._C)})"
+    except UserError as error:
+        mover = str(error)
+    return json.dumps([str(pytorch_build.built_class(Path(str(torch.__file__)).parent)), mover])
 
 
 TESTS: dict[str, Callable[..., str]] = {
-    each.__name__: each for each in (remapping, overflow, pytorch, mover)
+    each.__name__: each for each in (remapping, overflow, pytorch)
 }
 
 if __name__ == "__main__":
