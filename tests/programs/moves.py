@@ -14,6 +14,7 @@ import threading
 import weakref
 
 import gauges
+import snugalloc
 import torch
 from snugalloc import binding
 from torch import nn
@@ -21,11 +22,12 @@ from torch.utils.checkpoint import checkpoint
 
 ROWS, WIDTH, DEPTH = 4096, 32, 20  # an activation is 512 KiB, and the model saves 20 MiB
 ROOM = 14 * gauges.MIB
+DEVICES = range(int(os.environ.get("SIMGPU_DEVICES", "1")))
 STEPS = 3  # one without a plan, one that follows it, and one more
 
 
-def moved():
-    return binding.snug.snug_moved_bytes(0)
+def moved(device=0):
+    return binding.snug.snug_moved_bytes(device)
 
 
 def digest(*tensors):
@@ -321,6 +323,61 @@ def captured():
     return digest(doubled, gradients(net))
 
 
+def paused():
+    """The card is given back with activations away, on their way out, and on their way back."""
+
+    def pause(*_):
+        assert not snugalloc.pause().stayed and not gauges.stats().held
+        # Operators on the CPU call the mover too, and a graph may be dropped meanwhile.
+        before = moved()
+        torch.ones(8, requires_grad=True).sin().cos()
+        assert moved() == before
+        dropped.clear()
+        snugalloc.resume()
+
+    def forward(x):
+        for index, layer in enumerate(net):
+            x = layer(x)
+            if index == 0:
+                dropped.append(x.cos().sin())
+            if index % 5 == 1:
+                pause()
+                x.register_hook(pause)
+        return x
+
+    net, dropped = model(), []
+    return steps(net, forward)
+
+
+def split_between_gpus():
+    """The layers change GPUs twice, so that backward's two threads take turns."""
+
+    def forward(x):
+        for layer in net:
+            x = layer(x.to(layer.weight.device))
+        return x
+
+    net, results = nn.Sequential(*model(), *model()), []
+    net[DEPTH // 2 : DEPTH // 2 + DEPTH].to("cuda:1")
+    for _ in range(STEPS):
+        loss = forward(batch()).sum()
+        snugalloc.pause(), snugalloc.resume()
+        loss.backward()
+        results += [each.grad for each in net.parameters()]
+        net.zero_grad()
+    return digest(*results)
+
+
+def a_replica_on_each_gpu():
+    """One backward pass runs on both at once."""
+    nets, results = (model(), model().to("cuda:1")), []
+    for _ in range(STEPS):
+        x = batch()
+        (nets[0](x).sum() + nets[1](x.to("cuda:1")).sum().to("cuda:0")).backward()
+        results += map(gradients, nets)
+    return digest(*results)
+
+
 def compiled():
     net = model()
     middle = torch.compile(net[10], backend="aot_eager")
@@ -346,9 +403,11 @@ def sharded():
 def capped():
     gc.collect()
     torch.cuda.empty_cache()
-    binding.check(binding.snug.snug_set_limit(0, gauges.stats().held + ROOM))
+    for device in DEVICES:
+        binding.check(binding.snug.snug_set_limit(device, gauges.stats(device).held + ROOM))
     yield
-    binding.check(binding.snug.snug_set_limit(0, binding.NO_LIMIT))
+    for device in DEVICES:
+        binding.check(binding.snug.snug_set_limit(device, binding.NO_LIMIT))
 
 
 def compare(*cases):
@@ -359,10 +418,11 @@ def compare(*cases):
     expected = [run(case) for case in cases]
     assert not moved()
     for case, answer in zip(cases, expected, strict=True):
-        before = moved()
+        before = [moved(device) for device in DEVICES]
         with capped():
             assert run(case) == answer, case.__name__
-        assert moved() > before, f"nothing moved in {case.__name__}"
+        for device in DEVICES:
+            assert moved(device) > before[device], f"nothing moved in {case.__name__}"
 
 
 def core_cases():
@@ -380,7 +440,12 @@ def further_cases():
         checkpointed,
         threads,
         captured,
+        paused,
     )
+
+
+def two_gpus():
+    compare(split_between_gpus, a_replica_on_each_gpu)
 
 
 def wrapped_cases():

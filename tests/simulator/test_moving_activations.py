@@ -17,7 +17,8 @@ SETTINGS = {
     "SNUG_OVERFLOW": "256MiB",
 }
 
-# Work takes effect when it is submitted, so nothing that comes before a free sees the poison.
+# Work takes effect when it is submitted, so nothing that comes before a free sees the poison. A
+# paused device has no memory to poison.
 POISON = """
 #include "{root}/include/snug_framework.h"
 #include <stdlib.h>
@@ -25,7 +26,10 @@ POISON = """
 snug_status snug_free_eventually(void *ptr) {{
     int (*write)() = (int (*)())dlsym(dlopen("libcuda.so.1", RTLD_LAZY), "simgpu_write");
     snug_range block;
-    if (REAL(snug_describe)(ptr, &block) == SNUG_OK) {{
+    snug_stats stats;
+    if (REAL(snug_describe)(ptr, &block) == SNUG_OK &&
+        (block.on_host || REAL(snug_get_stats)(block.device, &stats, sizeof stats) ||
+         stats.held)) {{
         void *poison = memset(malloc(block.size), 0xff, block.size);
         if (write(ptr, poison, block.size)) abort();
         free(poison);
@@ -36,10 +40,10 @@ snug_status snug_free_eventually(void *ptr) {{
 
 @pytest.fixture
 def check(scenario, planted, root):
-    def run(name, seed, python=sys.executable):
+    def run(name, seed, python=sys.executable, **variables):
         poison = planted(POISON.format(root=root))
         settings = {**SETTINGS, "SIMGPU_LAG_SEED": str(seed), "LD_PRELOAD": poison}
-        return scenario(f"moves.{name}", "run", python=python, **settings).stderr
+        return scenario(f"moves.{name}", "run", python=python, **settings, **variables).stderr
 
     return run
 
@@ -49,6 +53,10 @@ def check(scenario, planted, root):
 )
 def test_the_program_sees_no_difference(check, name, seed):
     assert "was not moved" not in check(name, seed)
+
+
+def test_the_same_on_two_gpus(check):
+    assert "was not moved" not in check("two_gpus", 6, SIMGPU_DEVICES="2")
 
 
 def test_the_same_on_the_newest_pytorch(check, newest_python):
