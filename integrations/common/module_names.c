@@ -10,7 +10,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-enum { MOST_FRAMEWORKS = 3 };
 enum { SLOTS = 1 << 16, PROBES = 8, LONGEST_NAME = 160, DEEPEST = 24, MOST_IN_A_MODEL = SLOTS / 2 };
 
 /* The weak reference shows whether the module at that address is still the one that was named. */
@@ -23,11 +22,6 @@ typedef struct {
     uint64_t serial;
 } entry;
 
-static struct {
-    const void *code;
-    int variable;
-} calls[MOST_FRAMEWORKS];
-static atomic_uint call_count;
 static entry entries[SLOTS];
 static uint64_t namings, attempts_left = 16;
 static bool naming_is_pending;
@@ -43,7 +37,7 @@ static struct {
     void (*clear_error)(void);
 } python;
 
-void module_names_start(const void *code, int variable) {
+void module_names_start(void) {
     python.add_pending_call = PYTHON(int, Py_AddPendingCall, int (*)(void *), void *);
     python.attributes_of = PYTHON(void *, PyObject_GenericGetDict, const void *, void *);
     python.item = PYTHON(void *, PyDict_GetItemString, void *, const char *);
@@ -52,16 +46,6 @@ void module_names_start(const void *code, int variable) {
     python.weak_reference = PYTHON(void *, PyWeakref_NewRef, const void *, void *);
     python.release = PYTHON(void, Py_DecRef, void *);
     python.clear_error = PYTHON(void, PyErr_Clear, void);
-    if (call_count == MOST_FRAMEWORKS) return;
-    calls[call_count].code = code;
-    calls[call_count].variable = variable;
-    call_count++;
-}
-
-const void *module_called_in(python_frame frame) {
-    for (unsigned i = 0, count = call_count; i < count; i++)
-        if (frame.code == calls[i].code) return python_variable(frame, calls[i].variable);
-    return NULL;
 }
 
 static bool is_alive(const entry *entry) {
@@ -112,14 +96,11 @@ static void name_tree(const void *module, char *name, unsigned depth, uint64_t l
 
 /* Names the models on the main thread's stack, which has the GIL here. */
 static int name_running_models(void *unused) {
-    const void *outermost = NULL, *innermost = NULL;
+    python_summary stack = python_summarise();
+    const void *outermost = stack.model, *innermost = stack.module;
     char name[LONGEST_NAME] = "";
     (void)unused;
     naming_is_pending = false;
-    for (python_frame frame = python_innermost(); frame.code; frame = python_caller(frame)) {
-        outermost = module_called_in(frame) ?: outermost;
-        innermost = innermost ?: outermost;
-    }
     if (!innermost || snug_is_forked()) return 0;
     /* A model may make a module for each call, and is not walked anew for each of those. */
     bool is_new = !entry_of(outermost, false);

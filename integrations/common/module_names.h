@@ -8,11 +8,7 @@
 
 #include "python_stack.h"
 
-/* As snug_watch_modules. The GIL is held. */
-void module_names_start(const void *code, int variable);
-
-/* The module whose call this frame is, or NULL. */
-const void *module_called_in(python_frame frame);
+void module_names_start(void);
 
 /* `module` is in a frame of this thread. The name is empty for a whole model. It is NULL where it
  * is unknown, or not known yet. `*serial` then is 0, and otherwise differs for each naming. */

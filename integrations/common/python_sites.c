@@ -11,11 +11,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { CACHE_SLOTS = 1 << 16, MOST_FRAMES = 12, LIBRARY_FRAMES = 3, LONGEST_ROW = 200 };
+enum { MOST_FRAMES = 12, LIBRARY_FRAMES = 3, LONGEST_ROW = 200 };
 
-/* Each slot holds a hash's upper bits, the site's role and its number. */
+/* Each slot holds a hash's upper bits, the site's role and its number. A hash may lie anywhere in
+ * its set, since two that shared a slot would be put into words anew in every step. */
+enum { CACHE_SETS = 1 << 13, WAYS = 8 };
 enum { SITE_BITS = 16, ROLE_BITS = 4, ENTRY_BITS = SITE_BITS + ROLE_BITS };
-static _Atomic uint64_t cache[CACHE_SLOTS];
+static _Alignas(WAYS * sizeof(uint64_t)) _Atomic uint64_t cache[CACHE_SETS][WAYS];
 
 static char *library_patterns, *working_folder;
 static const char *(*_Atomic running_node)(void);
@@ -99,7 +101,7 @@ static snug_role read_stack(stack_text *users, stack_text *libraries) {
     bool in_closure = false; /* an optimiser may call the user's code, which is then not its own */
     for (python_frame frame = python_innermost(); frame.code; frame = python_caller(frame)) {
         frame_text text = read_frame(frame);
-        snug_role found = module_called_in(frame) ? SNUG_ROLE_ACTIVATIONS : role_of(&text);
+        snug_role found = python_module_called_in(frame) ? SNUG_ROLE_ACTIVATIONS : role_of(&text);
         if (!role && !(found == SNUG_ROLE_OPTIMISER && in_closure)) role = found;
         if (text.is_users) in_closure = strcmp(text.function, "step") != 0;
         if (runs_a_cell(&text)) {
@@ -142,9 +144,21 @@ static COLD uint64_t describe(const void *module, const char *name, const char *
            snug_site(role, users.rows ? users.text : libraries.text, detail);
 }
 
-static uint64_t mix(uint64_t hash, uint64_t more) {
-    hash = scramble(hash ^ more);
-    return hash ^ hash >> 29;
+/* 0 for a hash that is not there. */
+static uint64_t recall(uint64_t key) {
+    for (size_t way = 0; way < WAYS; way++) {
+        uint64_t entry = atomic_load_explicit(&cache[key % CACHE_SETS][way], memory_order_acquire);
+        if (!((entry ^ key) >> ENTRY_BITS)) return entry;
+    }
+    return 0;
+}
+
+/* The set's oldest entry makes way. Threads that race here can only lose or repeat whole entries.
+ */
+static COLD uint64_t remember(uint64_t key, uint64_t description) {
+    _Atomic uint64_t *set = cache[key % CACHE_SETS];
+    for (size_t way = WAYS - 1; way; way--) set[way] = set[way - 1];
+    return set[0] = key >> ENTRY_BITS << ENTRY_BITS | description;
 }
 
 static bool has_recorded(void) {
@@ -154,37 +168,29 @@ static bool has_recorded(void) {
 
 static snug_origin locate(void) {
     const char *(*find_node)(void) = running_node, *node = find_node ? find_node() : NULL;
-    const void *module = NULL, *model = NULL;
-    /* `outer` starts anew at each module, and so ends as the hash of the outermost one's call. */
-    uint64_t inner = (uintptr_t)node + (recording.tapes > 0), outer = 1, serial = 0;
-    for (python_frame frame = python_innermost(); frame.code; frame = python_caller(frame)) {
-        const void *called = module_called_in(frame);
-        if (called) inner = mix(inner, outer), outer = (uintptr_t)(model = called);
-        module = module ?: called;
-        outer = mix(outer, python_frame_hash(frame));
-    }
+    python_summary stack = python_summarise();
+    const void *module = stack.module;
+    uint64_t serial = 0;
     const char *name = module ? module_name(module, &serial) : NULL;
-    uint64_t place = mix(inner, outer);
+    uint64_t place = mix(stack.inner + (uintptr_t)node + (recording.tapes > 0), stack.outer);
     uint64_t key = mix(place + cell_names_version(),
                        serial ?: (uintptr_t)(module ? python_type_name(module) : NULL));
-    _Atomic uint64_t *slot = &cache[key % CACHE_SLOTS];
-    uint64_t entry = atomic_load_explicit(slot, memory_order_acquire);
-    if ((entry ^ key) >> ENTRY_BITS)
-        *slot = entry = key >> ENTRY_BITS << ENTRY_BITS | describe(module, name, node);
+    uint64_t entry = recall(key) ?: remember(key, describe(module, name, node));
 
     /* Making a model, backward and an optimiser all loop over layers, which are no steps. */
     snug_role role = (entry >> SITE_BITS) % (1 << ROLE_BITS);
     bool in_backward = node || role == SNUG_ROLE_GRADIENTS;
-    bool marks_steps = !in_backward && role != SNUG_ROLE_PARAMETERS &&
-                       role != SNUG_ROLE_OPTIMISER && (module || outer != 1);
+    bool marks_steps =
+        !in_backward && role != SNUG_ROLE_PARAMETERS && role != SNUG_ROLE_OPTIMISER && stack.outer;
     /* Outside a model, only a tape or JAX's differentiation makes activations. */
-    bool is_recorded = has_recorded() || (role == SNUG_ROLE_ACTIVATIONS && !module);
+    bool is_recorded =
+        !in_backward && (has_recorded() || (role == SNUG_ROLE_ACTIVATIONS && !module));
     return (snug_origin){.site = (uint16_t)entry,
-                         .is_recorded = is_recorded && !in_backward,
+                         .is_recorded = is_recorded,
                          .in_backward = in_backward,
-                         .part = module == model ? 0 : (uint32_t)(uintptr_t)module | 1,
+                         .part = module == stack.model ? 0 : (uint32_t)(uintptr_t)module | 1,
                          .place = marks_steps ? place : 0,
-                         .model_call = module ? outer : 0};
+                         .model_call = module ? stack.outer : 0};
 }
 
 bool snug_watch_python(const snug_python_layout *layout, const char *libraries,
@@ -201,7 +207,8 @@ bool snug_watch_python(const snug_python_layout *layout, const char *libraries,
 }
 
 void snug_watch_modules(const void *call_code, int variable) {
-    module_names_start(call_code, variable);
+    module_names_start();
+    python_watch_calls(call_code, variable);
 }
 
 void snug_watch_autograd(const char *(*node)(void), uint64_t (*count)(void)) {

@@ -1,8 +1,8 @@
 #include "python_stack.h"
 
-#include "base/common.h"
 #include "python.h"
 
+#include <stdatomic.h>
 #include <string.h>
 
 /* Where every Python with a GIL keeps an object's type, a type's name, a string's length and a
@@ -15,6 +15,13 @@ static const char *(*this_thread)(void);
 static int (*line_at)(const void *code, int offset);
 static uint32_t (*character_at)(const void *text, ptrdiff_t index);
 static const void *code_type, *cell_type;
+
+enum { MOST_FRAMEWORKS = 3 };
+static struct {
+    const void *code;
+    int variable;
+} calls[MOST_FRAMEWORKS];
+static atomic_uint call_count;
 
 static uint64_t word_at(const char *base, uint64_t offset) {
     uint64_t word;
@@ -67,16 +74,45 @@ static int instruction_offset(python_frame frame) {
 
 /* A notebook's cells are freed, and later ones take their addresses. Their files' names end
  * differently, so the last bytes of the name are part of the hash. */
-uint64_t python_frame_hash(python_frame frame) {
+static uint64_t frame_hash(python_frame frame) {
     const char *file = pointer_at(frame.code, layout.code_file);
     uint64_t ending = word_at(file, layout.text_start + word_at(file, LENGTH_OFFSET) - 8);
     return scramble((uintptr_t)frame.code + ((uint64_t)instruction_offset(frame) << 40)) ^ ending;
 }
 
-const void *python_variable(python_frame frame, int number) {
+/* A variable that a closure shares lies in a cell. */
+static const void *variable_of(python_frame frame, int number) {
     const char *value = pointer_at(frame.frame, layout.frame_locals + number * sizeof value);
     return value && pointer_at(value, TYPE_OFFSET) == cell_type ? pointer_at(value, CELL_OFFSET)
                                                                 : value;
+}
+
+void python_watch_calls(const void *code, int variable) {
+    if (call_count == MOST_FRAMEWORKS) return;
+    calls[call_count].code = code;
+    calls[call_count].variable = variable;
+    call_count++;
+}
+
+const void *python_module_called_in(python_frame frame) {
+    for (unsigned i = 0, count = call_count; i < count; i++)
+        if (frame.code == calls[i].code) return variable_of(frame, calls[i].variable);
+    return NULL;
+}
+
+/* An operator has pushed all this out of the caches, so it is one short stretch of code. */
+__attribute__((flatten)) python_summary python_summarise(void) {
+    python_summary sum = {0};
+    for (python_frame frame = python_innermost(); frame.code; frame = python_caller(frame)) {
+        const void *called = python_module_called_in(frame);
+        if (called) {
+            sum.inner = mix(sum.inner, sum.outer);
+            sum.outer = (uintptr_t)(sum.model = called);
+            sum.module = sum.module ?: called;
+        }
+        sum.outer = mix(sum.outer, frame_hash(frame));
+    }
+    return sum;
 }
 
 int python_line(python_frame frame) { return line_at(frame.code, instruction_offset(frame)); }

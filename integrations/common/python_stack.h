@@ -8,6 +8,7 @@
 #ifndef SNUG_PYTHON_STACK_H
 #define SNUG_PYTHON_STACK_H
 
+#include "base/common.h"
 #include "common.h"
 
 typedef struct {
@@ -21,11 +22,25 @@ bool python_stack_start(const snug_python_layout *layout);
 python_frame python_innermost(void);
 python_frame python_caller(python_frame frame);
 
-/* Differs between any two instructions, and is cheap. */
-uint64_t python_frame_hash(python_frame frame);
+/* As snug_watch_modules. The GIL is held. */
+void python_watch_calls(const void *code, int variable);
 
-/* The value of a variable, also of one that a closure shares. */
-const void *python_variable(python_frame frame, int number);
+/* The module whose call this frame is, or NULL. */
+const void *python_module_called_in(python_frame frame);
+
+/* The whole stack in a few words. Each hash differs between any two instructions. */
+typedef struct {
+    const void *module, *model; /* the innermost and the outermost that is being called, or NULL */
+    uint64_t inner;             /* a hash of the frames within `model`, and of their modules */
+    uint64_t outer;             /* one of `model` and the other frames; 0 if there is no frame */
+} python_summary;
+
+python_summary python_summarise(void);
+
+static inline uint64_t mix(uint64_t hash, uint64_t more) {
+    hash = scramble(hash ^ more);
+    return hash ^ hash >> 29;
+}
 
 int python_line(python_frame frame);
 
