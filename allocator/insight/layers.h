@@ -19,7 +19,8 @@ typedef struct {
 typedef struct {
     layers_clocks now;
     uint32_t rerun_model; /* the latest */
-    bool in_backward;
+    uint64_t last_place;
+    bool in_backward, place_is_repeated;
     bool step_was_recorded, step_was_in_doubt; /* these are of the latest pass that was no layer */
     uint32_t depth; /* the most recorded layers of one loop since that pass */
 } layers;
@@ -27,8 +28,11 @@ typedef struct {
 /* What is known of one place, or of the model call that begins there. */
 typedef struct {
     layers_clocks visited;
-    uint32_t rerun_model, in_doubt, most_layers;
+    uint32_t rerun_model;
+    uint32_t in_doubt, most_layers; /* in fractions of a pass */
     uint32_t part, changes_of_part; /* since the model call began */
+    bool was_recorded;              /* its latest pass */
+    bool has_company;               /* other places have come between its visits */
     bool trains;                    /* it comes back after backward passes */
 } layers_place;
 

@@ -99,8 +99,9 @@ static void make_weights(int count, size_t size) {
 TEST(a_recorded_loop_goes_over_layers_for_as_long_as_there_are_weights) {
     set("SIMGPU_SIZE", "8GiB");
     make_weights(60, 64 * MIB);
-    records = true;
-    while (plain_at(20, 128 * MIB)) OK(snug_free(plain_at(21, MIB)));
+    /* An operator is recorded once, however many temporaries it has. */
+    while (records = true, plain_at(20, 128 * MIB))
+        for (int count = 0; count < 6; count++, records = false) OK(snug_free(plain_at(21, MIB)));
     assert_contains(verdict(), "too large");
     assert_contains(verdict(), "were taken for layers");
 }
