@@ -22,7 +22,6 @@ typedef struct {
     uint64_t serial;
 } entry;
 
-static const void *_Atomic call_code;
 static entry entries[SLOTS];
 static uint64_t namings, attempts_left = 16;
 static bool naming_is_pending;
@@ -38,7 +37,7 @@ static struct {
     void (*clear_error)(void);
 } python;
 
-void module_names_start(const void *code) {
+void module_names_start(void) {
     python.add_pending_call = PYTHON(int, Py_AddPendingCall, int (*)(void *), void *);
     python.attributes_of = PYTHON(void *, PyObject_GenericGetDict, const void *, void *);
     python.item = PYTHON(void *, PyDict_GetItemString, void *, const char *);
@@ -47,13 +46,6 @@ void module_names_start(const void *code) {
     python.weak_reference = PYTHON(void *, PyWeakref_NewRef, const void *, void *);
     python.release = PYTHON(void, Py_DecRef, void *);
     python.clear_error = PYTHON(void, PyErr_Clear, void);
-    call_code = code;
-}
-
-const void *module_called_in(python_frame frame) {
-    return frame.code == atomic_load_explicit(&call_code, memory_order_relaxed)
-               ? python_first_argument(frame)
-               : NULL;
 }
 
 static bool is_alive(const entry *entry) {
@@ -104,14 +96,11 @@ static void name_tree(const void *module, char *name, unsigned depth, uint64_t l
 
 /* Names the models on the main thread's stack, which has the GIL here. */
 static int name_running_models(void *unused) {
-    const void *outermost = NULL, *innermost = NULL;
+    python_summary stack = python_summarise();
+    const void *outermost = stack.model, *innermost = stack.module;
     char name[LONGEST_NAME] = "";
     (void)unused;
     naming_is_pending = false;
-    for (python_frame frame = python_innermost(); frame.code; frame = python_caller(frame)) {
-        outermost = module_called_in(frame) ?: outermost;
-        innermost = innermost ?: outermost;
-    }
     if (!innermost || snug_is_forked()) return 0;
     /* A model may make a module for each call, and is not walked anew for each of those. */
     bool is_new = !entry_of(outermost, false);

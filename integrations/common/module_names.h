@@ -8,11 +8,7 @@
 
 #include "python_stack.h"
 
-/* `code` is that of Module.__call__, whose first argument is the module. */
-void module_names_start(const void *code);
-
-/* The module whose call this frame is, or NULL. */
-const void *module_called_in(python_frame frame);
+void module_names_start(void);
 
 /* `module` is in a frame of this thread. The name is empty for a whole model. It is NULL where it
  * is unknown, or not known yet. `*serial` then is 0, and otherwise differs for each naming. */

@@ -1,19 +1,27 @@
 #include "python_stack.h"
 
-#include "base/common.h"
 #include "python.h"
 
+#include <stdatomic.h>
 #include <string.h>
 
-/* Where every Python with a GIL keeps an object's type, a type's name and a string's length. */
-enum { TYPE_OFFSET = 8, TYPE_NAME_OFFSET = 24, LENGTH_OFFSET = 16 };
+/* Where every Python with a GIL keeps an object's type, a type's name, a string's length and a
+ * cell's value. */
+enum { TYPE_OFFSET = 8, TYPE_NAME_OFFSET = 24, LENGTH_OFFSET = 16, CELL_OFFSET = 16 };
 enum { REFERENCE_TAGS = 3, BYTES_IN_AN_INSTRUCTION = 2 };
 
 static snug_python_layout layout;
 static const char *(*this_thread)(void);
 static int (*line_at)(const void *code, int offset);
 static uint32_t (*character_at)(const void *text, ptrdiff_t index);
-static const void *code_type;
+static const void *code_type, *cell_type;
+
+enum { MOST_FRAMEWORKS = 3 };
+static struct {
+    const void *code;
+    int variable;
+} calls[MOST_FRAMEWORKS];
+static atomic_uint call_count;
 
 static uint64_t word_at(const char *base, uint64_t offset) {
     uint64_t word;
@@ -32,7 +40,8 @@ bool python_stack_start(const snug_python_layout *measured) {
     line_at = PYTHON(int, PyCode_Addr2Line, const void *, int);
     character_at = PYTHON(uint32_t, PyUnicode_ReadChar, const void *, ptrdiff_t);
     code_type = dlsym(RTLD_DEFAULT, "PyCode_Type");
-    return this_thread && line_at && character_at && code_type;
+    cell_type = dlsym(RTLD_DEFAULT, "PyCell_Type");
+    return this_thread && line_at && character_at && code_type && cell_type;
 }
 
 /* Where C calls Python, newer versions insert a frame that has no code. */
@@ -65,14 +74,45 @@ static int instruction_offset(python_frame frame) {
 
 /* A notebook's cells are freed, and later ones take their addresses. Their files' names end
  * differently, so the last bytes of the name are part of the hash. */
-uint64_t python_frame_hash(python_frame frame) {
+static uint64_t frame_hash(python_frame frame) {
     const char *file = pointer_at(frame.code, layout.code_file);
     uint64_t ending = word_at(file, layout.text_start + word_at(file, LENGTH_OFFSET) - 8);
     return scramble((uintptr_t)frame.code + ((uint64_t)instruction_offset(frame) << 40)) ^ ending;
 }
 
-const void *python_first_argument(python_frame frame) {
-    return pointer_at(frame.frame, layout.frame_locals);
+/* A variable that a closure shares lies in a cell. */
+static const void *variable_of(python_frame frame, int number) {
+    const char *value = pointer_at(frame.frame, layout.frame_locals + number * sizeof value);
+    return value && pointer_at(value, TYPE_OFFSET) == cell_type ? pointer_at(value, CELL_OFFSET)
+                                                                : value;
+}
+
+void python_watch_calls(const void *code, int variable) {
+    if (call_count == MOST_FRAMEWORKS) return;
+    calls[call_count].code = code;
+    calls[call_count].variable = variable;
+    call_count++;
+}
+
+const void *python_module_called_in(python_frame frame) {
+    for (unsigned i = 0, count = call_count; i < count; i++)
+        if (frame.code == calls[i].code) return variable_of(frame, calls[i].variable);
+    return NULL;
+}
+
+/* An operator has pushed all this out of the caches, so it is one short stretch of code. */
+__attribute__((flatten)) python_summary python_summarise(void) {
+    python_summary sum = {0};
+    for (python_frame frame = python_innermost(); frame.code; frame = python_caller(frame)) {
+        const void *called = python_module_called_in(frame);
+        if (called) {
+            sum.inner = mix(sum.inner, sum.outer);
+            sum.outer = (uintptr_t)(sum.model = called);
+            sum.module = sum.module ?: called;
+        }
+        sum.outer = mix(sum.outer, frame_hash(frame));
+    }
+    return sum;
 }
 
 int python_line(python_frame frame) { return line_at(frame.code, instruction_offset(frame)); }

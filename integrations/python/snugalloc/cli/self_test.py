@@ -2,6 +2,7 @@
 
 import ctypes
 import importlib
+import json
 import os
 import sys
 from collections.abc import Callable
@@ -12,7 +13,7 @@ import snugalloc
 from snugalloc import binding
 from snugalloc.binding import check, snug
 from snugalloc.errors import UserError
-from snugalloc.frameworks import pytorch_build
+from snugalloc.frameworks import pytorch_build, pytorch_mover
 
 BLOCK = 8 << 20
 Block = tuple[c_void_p, bytes]
@@ -73,12 +74,16 @@ def overflow(device: int) -> str:
 
 
 def pytorch() -> str:
-    """Builds the allocator class and loads it, as a job would. This needs no GPU."""
+    """Builds and loads the allocator class and the mover, as a job would. This needs no GPU."""
     snugalloc.install()
     torch = importlib.import_module("torch")
     if (backend := torch.cuda.get_allocator_backend()) != "snug":
         raise UserError(f"its allocator is still {backend}")
-    return f"ready ({pytorch_build.built_class(Path(str(torch.__file__)).parent)})"
+    try:
+        mover = f"ready ({pytorch_mover.load_ahead(torch._C)})"
+    except UserError as error:
+        mover = str(error)
+    return json.dumps([str(pytorch_build.built_class(Path(str(torch.__file__)).parent)), mover])
 
 
 TESTS: dict[str, Callable[..., str]] = {
