@@ -158,7 +158,9 @@ static uint64_t recall(uint64_t key) {
 static COLD uint64_t remember(uint64_t key, uint64_t description) {
     _Atomic uint64_t *set = cache[key % CACHE_SETS];
     for (size_t way = WAYS - 1; way; way--) set[way] = set[way - 1];
-    return set[0] = key >> ENTRY_BITS << ENTRY_BITS | description;
+    uint64_t entry = key >> ENTRY_BITS << ENTRY_BITS | description;
+    set[0] = entry;
+    return entry;
 }
 
 static bool has_recorded(void) {

@@ -340,7 +340,7 @@ def paused():
             x = layer(x)
             if index == 0:
                 dropped.append(x.cos().sin())
-            if index % 5 == 1:
+            if index in (4, 13):
                 pause()
                 x.register_hook(pause)
         return x
