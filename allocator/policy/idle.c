@@ -108,24 +108,43 @@ static bool goes_on(const idle_search *search) {
     return search->found < search->wanted && (search->thorough || search->steps < FRUITLESS_SPANS);
 }
 
+/* Drains the span, and gives the next of its class that is worth a look, or NULL. */
+static snug_status visit(idle_search *search, span_index *index, span *free_span, span **next) {
+    unsigned size_class = span_class(free_span);
+    availability outcome;
+    *next = NULL;
+    if (free_span->size_class & SPAN_SEARCHED) return SNUG_OK;
+    *next = free_span->next;
+    TRY(drain(search, free_span, &outcome));
+    if (outcome == IN_USE) index_mark_searched(index, free_span);
+    if (outcome == AVAILABLE)
+        *next = index->heads[size_class];
+    else
+        search->steps++;
+    return SNUG_OK;
+}
+
 static snug_status loosen_lane(idle_search *search, lane *lane, zone zone) {
     span_index *index = &lane->free[zone];
     unsigned lowest = class_of(search->least_span);
-    for (span *each = index_below(index, CLASS_COUNT);
+    for (span *each = index_below(index, CLASS_COUNT), *next;
          each && span_class(each) >= lowest && goes_on(search);) {
         unsigned size_class = span_class(each);
-        span *next = NULL;
-        if (!(each->size_class & SPAN_SEARCHED)) {
-            availability outcome;
-            next = each->next;
-            TRY(drain(search, each, &outcome));
-            if (outcome == IN_USE) index_mark_searched(index, each);
-            if (outcome == AVAILABLE)
-                next = index->heads[size_class];
-            else
-                search->steps++;
-        }
+        TRY(visit(search, index, each, &next));
         each = next ? next : index_below(index, size_class);
+    }
+    return SNUG_OK;
+}
+
+/* Spans that are too small for the block go first, the smallest foremost. Taking the largest would
+ * scatter the lane's memory ever more, so that a repeating step never stopped moving it. */
+static snug_status loosen_splinters(idle_search *search, zone zone) {
+    span_index *index = &search->taker->free[zone];
+    for (span *each = index_from(index, class_of(search->least_splinter)), *next;
+         each && each->size < search->keep_to - search->keep_from && goes_on(search);) {
+        unsigned size_class = span_class(each);
+        TRY(visit(search, index, each, &next));
+        each = next ? next : index_from(index, size_class + 1);
     }
     return SNUG_OK;
 }
@@ -137,9 +156,11 @@ snug_status idle_loosen_zone(idle_search *search, zone zone) {
     for (lane *lane = lanes->all; lane && goes_on(search); lane = lane->next)
         if (lane != search->taker) TRY(loosen_lane(search, lane, zone));
     /* Moving pages within the lane adds nothing to it, so it would soon miss again. */
+    if (!search->taker) return SNUG_OK;
     search->steps = 0;
-    if (search->taker) TRY(loosen_lane(search, search->taker, zone));
-    return SNUG_OK;
+    if (search->least_splinter) TRY(loosen_splinters(search, zone));
+    search->steps = 0;
+    return loosen_lane(search, search->taker, zone);
 }
 
 static span *probe_lane(const lane *lane, const mapping *active, unsigned probes) {

@@ -12,8 +12,9 @@ typedef struct idle_search {
     uint64_t largest_unsettled;  /* of such handles */
     uint64_t keep_from, keep_to; /* addresses whose memory must stay */
     uint64_t least_span;         /* it looks only at free spans of about this size or more */
-    uint64_t wanted;             /* it stops once it has found this much */
-    uint64_t most; /* if not 0, it passes over handles that would take it beyond this */
+    uint64_t least_splinter; /* if not 0, it takes the taker's small spans from this size on too */
+    uint64_t wanted;         /* it stops once it has found this much */
+    uint64_t most;           /* if not 0, it passes over handles that would take it beyond this */
     uint64_t
         unused_since; /* if not 0, it takes only handles that were last freed before this stamp */
     bool thorough;    /* it misses none of those, however long that takes */

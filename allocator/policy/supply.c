@@ -23,6 +23,9 @@ static snug_status gather_from(supply *supply, uint64_t missing, uint64_t least_
             continue;
         search->least_span =
             *donor == ZONE_WHOLE ? min_of(least_span, heap_granule(heap)) : least_span;
+        bool is_own =
+            *donor == supply->layout.zone && (*donor == ZONE_LARGE || *donor == ZONE_FINE);
+        search->least_splinter = is_own ? supply->layout.page / 2 : 0;
         TRY(idle_loosen_zone(search, *donor));
     }
     return SNUG_OK;
