@@ -5,13 +5,15 @@ import ctypes
 import importlib
 import json
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import host_time
 import long_run
 import memory_use
 import miss_cost
-from programs import patterns
+from programs import jobs, patterns
+from programs.program import Family, trace_of
 from subjects import ROOT, Figures
 
 PATTERN_SEEDS = range(101, 105)  # the policy was not tuned on these
@@ -23,11 +25,11 @@ def traces_in(*places: Path) -> dict[str, Path]:
     return dict(sorted((path.name.split(".trace")[0], path) for path in paths))
 
 
-def write_patterns(folder: Path) -> dict[str, Path]:
+def write_traces(families: Iterable[Family], folder: Path) -> dict[str, Path]:
     folder.mkdir(parents=True, exist_ok=True)
-    for family in patterns.FAMILIES:
+    for family in families:
         for seed in PATTERN_SEEDS:
-            (folder / f"{family}_{seed}.trace").write_text(patterns.trace(family, seed))
+            (folder / f"{family.__name__}_{seed}.trace").write_text(trace_of(family, seed))
     return traces_in(folder)
 
 
@@ -48,7 +50,8 @@ def measure_memory(traces: dict[str, Path], arguments: argparse.Namespace) -> Fi
     groups = {
         "Traces": traces | traces_in(ROOT / "bench/workloads/tuning"),
         "Workloads kept aside": traces_in(ROOT / "bench/workloads/aside"),
-        "Patterns": write_patterns(arguments.output / "patterns"),
+        "Patterns": write_traces(patterns.FAMILIES, arguments.output / "patterns"),
+        "Jobs": write_traces(jobs.FAMILIES, arguments.output / "jobs"),
     }
     figures = {}
     for title, group in groups.items():

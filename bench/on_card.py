@@ -7,6 +7,7 @@ from pathlib import Path
 
 import tables
 from programs import patterns
+from programs.program import trace_of
 from subjects import EXPANDABLE, NATIVE, SNUG, Figures
 
 SEED = 2  # it picks the smallest card, so that every allocator completes on a large one
@@ -24,14 +25,14 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         trace = Path(folder, "pattern.trace")
         for family in patterns.FAMILIES:
-            trace.write_text(patterns.trace(family, SEED))
+            trace.write_text(trace_of(family, SEED))
             kept = [subject.play(trace) for subject in SUBJECTS]
             emptied = [subject.play(trace, "empty") for subject in SUBJECTS]
             if not (kept[0]["completed"] and emptied[0]["completed"]):
-                sys.exit(f"snug ran out of memory on {family}")
+                sys.exit(f"snug ran out of memory on {family.__name__}")
             held = (f"{play['kept_bytes'] >> 20:,}" for play in emptied)
             cells = map(_milliseconds, kept), map(_milliseconds, emptied), held
-            rows.append([family, *map(" / ".join, cells)])
+            rows.append([family.__name__, *map(" / ".join, cells)])
     names = " / ".join(subject.name for subject in SUBJECTS)
     tables.show([names, "ms", "ms, emptied each step", "MiB held once emptied"], rows)
 

@@ -1,1 +1,1 @@
-"""Made-up programs, as plain traces: single patterns, and compositions of phases."""
+"""Made-up programs, as plain traces: single patterns and jobs, and compositions of phases."""

@@ -84,12 +84,4 @@ def workers(p: Program) -> None:
         used[worker] += size
 
 
-FAMILIES = {
-    each.__name__: each for each in (pairs, adapters, experts, requests, generation, workers)
-}
-
-
-def trace(family: str, seed: int) -> str:
-    program = Program(seed)
-    FAMILIES[family](program)
-    return program.trace()
+FAMILIES = (pairs, adapters, experts, requests, generation, workers)

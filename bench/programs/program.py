@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections.abc import Callable
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
@@ -44,3 +45,12 @@ class Program:
 
     def trace(self) -> str:
         return "".join(line + "\n" for line in self.lines)
+
+
+Family = Callable[[Program], None]
+
+
+def trace_of(family: Family, seed: int) -> str:
+    program = Program(seed)
+    family(program)
+    return program.trace()
