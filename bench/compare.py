@@ -16,7 +16,7 @@ from programs import jobs, patterns
 from programs.program import Family, trace_of
 from subjects import ROOT, Figures
 
-PATTERN_SEEDS = range(101, 105)  # the policy was not tuned on these
+PATTERN_SEEDS = range(201, 205)  # the policy was not tuned on these
 RESULTS = ROOT / "build" / "bench"
 
 

@@ -23,8 +23,8 @@ static snug_status gather_from(supply *supply, uint64_t missing, uint64_t least_
             continue;
         search->least_span =
             *donor == ZONE_WHOLE ? min_of(least_span, heap_granule(heap)) : least_span;
-        bool is_own =
-            *donor == supply->layout.zone && (*donor == ZONE_LARGE || *donor == ZONE_FINE);
+        /* On fine pages fit counts most, and each splinter that goes leaves two open ends. */
+        bool is_own = *donor == ZONE_LARGE && supply->layout.zone == ZONE_LARGE;
         search->least_splinter = is_own ? supply->layout.page / 2 : 0;
         TRY(idle_loosen_zone(search, *donor));
     }
