@@ -12,9 +12,10 @@ typedef enum {
     SPAN_EDGE     /* has no size: closes a region's ring, or holds a place during a miss */
 } span_state;
 
-/* Each zone has regions of its own, so that blocks of different sizes never share a handle. The
- * mapped zones come first. In ZONE_WHOLE a block has handles that were made for it, so its free
- * spans neither join nor split: they wait for a block of the same size. */
+/* Each zone has regions of its own, so that blocks of different sizes do not share a handle. A
+ * span has its region's zone, unless its handles were rezoned. The mapped zones come first. In
+ * ZONE_WHOLE a block has handles that were made for it, so its free spans neither join nor split:
+ * they wait for a block of the same size. */
 typedef enum {
     ZONE_SMALL,
     ZONE_LOWER_MEDIUM,
@@ -82,6 +83,10 @@ snug_status span_reserve(span_pool *pool, size_t count);
 WARM unsigned band_of(uint64_t size) {
     return (unsigned)(size > SMALL_BLOCK_BYTES) + (size > LOWER_MEDIUM_BLOCK_BYTES) +
            (size >= LARGE_BLOCK_BYTES);
+}
+
+static inline bool zone_may_be_rezoned(zone zone) {
+    return zone > ZONE_SMALL && zone <= ZONE_LARGE;
 }
 
 static inline zone segment_zone_of(unsigned band) {

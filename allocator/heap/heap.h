@@ -172,7 +172,7 @@ WARM span *heap_forget(heap *heap, span **link) {
 
 WARM bool heap_are_kin(const span *freed, const span *neighbour) {
     return neighbour->state == SPAN_FREE && neighbour->lane == freed->lane &&
-           freed->zone != ZONE_WHOLE;
+           neighbour->zone == freed->zone && freed->zone != ZONE_WHOLE;
 }
 
 WARM bool heap_joins(heap *heap, const span *freed, const span *neighbour) {

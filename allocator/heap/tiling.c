@@ -115,9 +115,17 @@ span *tiling_vacate(heap *heap, span *first, mapping *active, lane *user, uint64
     tiling_cut(heap, first, active->address);
     span *emptied = withdraw_run(heap, first, mapping_end(active));
     backing_deactivate(&heap->backing, active->handle, user, stamp);
+    emptied->zone = active->region->zone;
     if (!is_segment(active->region)) return file_vacancy(heap, emptied, emptied->lane)->before;
     span_unlink(&heap->spans, emptied);
     return NULL;
+}
+
+span *tiling_rezone(heap *heap, span *free_span, uint64_t start, uint64_t end, zone zone) {
+    tiling_cut(heap, free_span, start);
+    span *part = withdraw_run(heap, free_span, end);
+    part->zone = zone;
+    return deposit(heap, part, part->lane, part->stamp);
 }
 
 span *tiling_gather(heap *heap, span *marker, lane *lane, uint64_t size) {

@@ -32,6 +32,10 @@ span *tiling_occupy(heap *heap, span *vacancy, mapping *stale, lane *lane, uint6
  * segment. */
 span *tiling_vacate(heap *heap, span *first, mapping *active, lane *user, uint64_t stamp);
 
+/* Gives part of a free span to another zone of its lane, and gives the span that it became part of.
+ * Both addresses are ends of handles. */
+span *tiling_rezone(heap *heap, span *free_span, uint64_t start, uint64_t end, zone zone);
+
 /* Makes the free spans after the marker into one of `lane` that has at least `size` bytes. Those of
  * other lanes must have settled. */
 span *tiling_gather(heap *heap, span *marker, lane *lane, uint64_t size);

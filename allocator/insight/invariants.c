@@ -63,6 +63,8 @@ static snug_status check_span(const heap *heap, const span *span, totals *totals
     } else {
         REQUIRE(span->stamp <= heap->lanes.clock);
     }
+    REQUIRE(span->zone == span->region->zone ||
+            (span->state != SPAN_VACANT && zone_may_be_rezoned(span->zone)));
     if (span->state == SPAN_FREE) REQUIRE(heap->has_seams || !heap_are_kin(span, span->after));
     if (span->state == SPAN_PENDING) totals->awaited += span->awaited;
     return check_backing(heap, span, totals);

@@ -25,6 +25,7 @@ enum {
     WHOLE_EXCESS_SHARE = 10,  /* the growth since the last trim */
     ROUNDING_SHARE = 1024,    /* the blocks that have had exact ends */
     HEADROOM_MOVES_SHARE = 8, /* the headroom: once this much has moved, it is taken first */
+    CROSSING_SHARE = 8,       /* the device, or its limit */
     REGROWTH_SHARE = 8        /* what was live at the last trim */
 };
 
@@ -172,6 +173,10 @@ void budget_note_block(budget *budget, const heap *heap, const layout *layout, c
 
 bool budget_prefers_headroom(const budget *budget, const heap *heap) {
     return budget->since_trim.moved_bytes > budget_headroom(heap) / HEADROOM_MOVES_SHARE;
+}
+
+bool budget_prefers_rezoning(const budget *budget, const heap *heap) {
+    return budget->since_trim.crossed_bytes >= heap_limit(heap) / CROSSING_SHARE;
 }
 
 /* These are the sizes of PyTorch's default allocator, which plain segments must not fall behind. */

@@ -19,6 +19,8 @@ typedef struct {
         uint64_t exact_bytes;   /* of all blocks that were given an exact end */
         uint64_t rounded_bytes; /* what those of them lost that ended on a large handle instead */
         uint64_t moved_bytes;   /* of pages that changed their address */
+        uint64_t
+            crossed_bytes; /* of pages that left their zone, where rezoning could have helped */
     } since_trim;
     struct {
         uint64_t due_at, window; /* in bytes allocated; `due_at` is 0 while none is owed */
@@ -65,6 +67,9 @@ void budget_note_block(budget *budget, const heap *heap, const layout *layout, c
 
 /* Whether moving memory has cost more than leaving the headroom is worth. */
 bool budget_prefers_headroom(const budget *budget, const heap *heap);
+
+/* Whether so much has passed between zones that medium blocks should put up with large pages. */
+bool budget_prefers_rezoning(const budget *budget, const heap *heap);
 
 /* The size of a new segment for a block of `size`. */
 uint64_t budget_segment_bytes(const source *source, uint64_t size);

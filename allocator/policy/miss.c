@@ -5,6 +5,7 @@
 #include "policy/headroom.h"
 #include "policy/reclaim.h"
 #include "policy/release.h"
+#include "policy/rezoning.h"
 #include "policy/segments.h"
 #include "policy/waiting.h"
 
@@ -73,6 +74,13 @@ static snug_status take_scrap(request *request) {
     return SNUG_OK;
 }
 
+static snug_status take_rezoned(request *request) {
+    span *source;
+    if (request->block) return SNUG_OK;
+    TRY(rezoning_find(request, &source));
+    return take(request, source);
+}
+
 /* After a switch from plain to mapped memory, idle segments make way. They cannot be remapped. */
 static snug_status release_segments_unlocking(request *request) {
     heap *heap = request->heap;
@@ -94,6 +102,7 @@ static snug_status attempt_unlocking(request *request, effort effort) {
         TRY(borrow_from(request, ZONE_WHOLE));
     TRY(borrow_from(request, request->zone));
     TRY(take_scrap(request));
+    TRY(take_rezoned(request));
     if (!request->block && effort.thorough) TRY(release_segments_unlocking(request));
     if (request->block || !is_within_limit(request)) return SNUG_OK;
     uint64_t held = request->heap->backing.held.current;

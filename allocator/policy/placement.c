@@ -41,7 +41,7 @@ place placement_borrow(const request *request, zone zone) {
         found = settled_span_in(request, lane, zone);
     /* What the lane has left of the handle that it borrowed last would otherwise be stranded. */
     if (found && zone != ZONE_WHOLE && found->before->state == SPAN_FREE &&
-        found->before->lane == request->lane)
+        found->before->lane == request->lane && found->before->zone == zone)
         found = found->before;
     return (place){found, found ? found->address : 0};
 }
@@ -61,6 +61,7 @@ typedef struct {
 static bool is_passable(const contest *contest, const span *span) {
     const heap *heap = contest->request->heap;
     uint64_t granule = heap_granule(heap);
+    if (span->zone != contest->layout->zone) return false;
     if (span->state != SPAN_FREE) return span->state == SPAN_VACANT;
     if (span->zone == ZONE_WHOLE && span->size >= granule) return false;
     if (contest->layout->ends_exactly && span->size < granule &&

@@ -13,6 +13,11 @@ static bool must_be_traded(zone donor, zone taker) {
            (taker == ZONE_WHOLE || taker == ZONE_SMALL || donor == ZONE_SMALL);
 }
 
+static bool is_crossing(zone donor, zone taker) {
+    return donor != taker && zone_may_be_rezoned(donor) &&
+           (zone_may_be_rezoned(taker) || taker == ZONE_WHOLE);
+}
+
 static snug_status gather_from(supply *supply, uint64_t missing, uint64_t least_span) {
     const heap *heap = supply->heap;
     idle_search *search = &supply->search;
@@ -26,7 +31,10 @@ static snug_status gather_from(supply *supply, uint64_t missing, uint64_t least_
         /* On fine pages fit counts most, and each splinter that goes leaves two open ends. */
         bool is_own = *donor == ZONE_LARGE && supply->layout.zone == ZONE_LARGE;
         search->least_splinter = is_own ? supply->layout.page / 2 : 0;
+        uint64_t found_before = search->found;
         TRY(idle_loosen_zone(search, *donor));
+        if (is_crossing(*donor, supply->layout.zone))
+            supply->budget->since_trim.crossed_bytes += search->found - found_before;
     }
     return SNUG_OK;
 }

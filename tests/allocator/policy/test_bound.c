@@ -143,9 +143,24 @@ TEST(growing_caches_move_little_on_a_tight_card) {
     assert_in_range(ledger_of(0).maps, 0, 1000); /* the peak alone is 600 pages */
 }
 
+TEST(memory_that_keeps_passing_between_sizes_stops_moving) {
+    static const size_t sizes[] = {8 * MIB, 25 * MIB, 2 * MIB};
+    static void *blocks[4096];
+    uint64_t maps = 0;
+    set("SIMGPU_SIZE", "10GiB");
+    for (size_t phase = 0; phase < 5 * COUNT(sizes); phase++) {
+        size_t size = sizes[phase % COUNT(sizes)], count = 7 * GIB / size;
+        if (phase == 2 * COUNT(sizes)) maps = ledger_of(0).maps;
+        for (size_t i = 0; i < count; i++) blocks[i] = take(size, NULL);
+        for (size_t i = 0; i < count; i++) give(blocks[i]);
+    }
+    assert_int_equal(ledger_of(0).maps, maps);
+}
+
 RUN_TESTS(CASE(a_request_fails_only_within_the_bound), CASE(labels_keep_nothing_of_their_samples),
           CASE(nor_do_medium_blocks_of_larger_ones),
           CASE(a_loaded_block_keeps_a_granule_at_each_end),
           CASE(small_blocks_on_a_full_card_pin_no_idle_page),
           CASE(medium_blocks_fill_the_gaps_between_large_ones_before_the_heap_grows),
-          CASE(growing_caches_move_little_on_a_tight_card))
+          CASE(growing_caches_move_little_on_a_tight_card),
+          CASE(memory_that_keeps_passing_between_sizes_stops_moving))
