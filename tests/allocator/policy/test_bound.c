@@ -157,10 +157,31 @@ TEST(memory_that_keeps_passing_between_sizes_stops_moving) {
     assert_int_equal(ledger_of(0).maps, maps);
 }
 
+/* The simulator fails this at any overlap or early reuse. */
+TEST(rezoned_pages_are_safe_among_streams_survivors_and_moves) {
+    static const size_t largest[] = {3 * MIB, 10 * MIB, 60 * MIB};
+    static void *blocks[SLOTS];
+    set("SIMGPU_SIZE", "4GiB");
+    CUstream streams[] = {NULL, NULL, new_lasting_stream(), new_stream()};
+    for (int phase = 0; phase < PHASES; phase++) {
+        size_t most = largest[below(COUNT(largest))];
+        CUstream stream = streams[below(COUNT(streams))];
+        for (void **slot = blocks; slot < blocks + SLOTS && stats_of(0).live < 3 * GIB; slot++)
+            if (!*slot) *slot = take(most / 3 + below(most / 3 * 2), stream);
+        OK(snug_check(0));
+        for (void **slot = blocks; slot < blocks + SLOTS; slot++) {
+            if (!*slot || !below(50)) continue;
+            give(*slot);
+            *slot = NULL;
+        }
+    }
+}
+
 RUN_TESTS(CASE(a_request_fails_only_within_the_bound), CASE(labels_keep_nothing_of_their_samples),
           CASE(nor_do_medium_blocks_of_larger_ones),
           CASE(a_loaded_block_keeps_a_granule_at_each_end),
           CASE(small_blocks_on_a_full_card_pin_no_idle_page),
           CASE(medium_blocks_fill_the_gaps_between_large_ones_before_the_heap_grows),
           CASE(growing_caches_move_little_on_a_tight_card),
+          CASE(rezoned_pages_are_safe_among_streams_survivors_and_moves),
           CASE(memory_that_keeps_passing_between_sizes_stops_moving))
