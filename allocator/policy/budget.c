@@ -10,6 +10,9 @@
  * The second applies after a trim, since the next trim is then likely to come before any trade. */
 #define LEAST_UNEVEN_WHOLE_BYTES (128 * MIB)
 #define LEAST_REGROWN_WHOLE_BYTES (32 * MIB)
+/* With overflow, memory keeps changing hands, and a handle that cannot be traded yet makes a block
+ * spill. */
+#define LEAST_OVERFLOWING_WHOLE_BYTES (32 * MIB)
 
 /* Each of these divides the quantity that its comment names. */
 enum {
@@ -143,10 +146,12 @@ static bool gets_own_handles(const budget *budget, const heap *heap, uint64_t si
 }
 
 layout budget_layout(const budget *budget, const heap *heap, const room *room, zone zone,
-                     uint64_t size, bool can_move) {
+                     uint64_t size, bool can_move, bool can_overflow) {
     uint64_t peak = max_of(budget->since_trim.high_water, heap->usage.live + size);
     bool may_be_exact = can_move && !is_regrowth(budget, heap, size);
-    if (may_be_exact && gets_own_handles(budget, heap, size, peak)) zone = ZONE_WHOLE;
+    if (may_be_exact && (!can_overflow || size >= LEAST_OVERFLOWING_WHOLE_BYTES) &&
+        gets_own_handles(budget, heap, size, peak))
+        zone = ZONE_WHOLE;
     /* What a job loads may be dropped piecemeal, and PyTorch's default then frees each piece.
      * Until memory has had to move or been trimmed, all growth is taken for loading. */
     bool is_loading = may_be_exact && zone == ZONE_LARGE &&

@@ -61,7 +61,7 @@ void budget_choose_zones(const budget *budget, heap *heap, const room *room, uin
 
 /* For a block of `size` that belongs in `zone`. Only one whose memory `can_move` ends exactly. */
 layout budget_layout(const budget *budget, const heap *heap, const room *room, zone zone,
-                     uint64_t size, bool can_move);
+                     uint64_t size, bool can_move, bool can_overflow);
 
 void budget_note_block(budget *budget, const heap *heap, const layout *layout, const span *block);
 

@@ -200,7 +200,8 @@ static snug_status begin(fill *fill, request *request, effort effort) {
         budget_choose_zones(budget, heap, &room, request->size);
         if (heap_grows_mapped(heap)) request->zone = heap->zone_of_band[band_of(request->size)];
     }
-    layout layout = budget_layout(budget, heap, &room, request->zone, request->size, can_move);
+    layout layout = budget_layout(budget, heap, &room, request->zone, request->size, can_move,
+                                  request->spares_headroom);
     /* With a stream that makes no progress, aliases would otherwise pile up without end. */
     bool aliases = budget->aliasing && heap->backing.stale_count <= stale_bound(&heap->backing) &&
                    !lane->pool && !lane->captured && !lane->fence.relay &&
