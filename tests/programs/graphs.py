@@ -59,8 +59,12 @@ def freed_workspace():
     with torch.cuda.graph(graph, stream=stream):
         result = workspace.copy_(source).clone()
     del workspace
+    # Once the free has settled, a block of the same size would take the memory as it lies.
+    kept = []
+    for _ in range(12):
+        torch.cuda.synchronize()
+        kept.append(filled(9, 64 * MIB))
     others = [_disturb() for _ in range(2)]
-    kept = [filled(9, 64 * MIB) for _ in range(12)]
     graph.replay()
     assert holds(result, 1) and all(holds(each, 9) for each in [*kept, others[0][0], others[1][0]])
 
